@@ -1,0 +1,1 @@
+"""Per-prompt values from a model. Only this package imports torch."""

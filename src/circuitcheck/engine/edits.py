@@ -1,0 +1,118 @@
+"""Applying a batch of interventions during one forward pass.
+
+Variants run as one until the first layer in which their edits differ, and fork there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from circuitcheck.engine.forward import Site, Tap, is_narrowed
+from circuitcheck.engine.jobs import Variant
+from circuitcheck.engine.network import Network
+from circuitcheck.engine.packing import indices
+from circuitcheck.parts import Part
+
+
+def changed_parts(variant: Variant) -> tuple[Part, ...]:
+    return variant.receivers or variant.parts
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Some variants that start in the same layer, ready to run on any prompts."""
+
+    members: Tensor
+    """Their places in the job."""
+    start: int
+    forks: dict[int, Tensor]
+    """For a layer, the earlier branch that each branch continues."""
+    masks: dict[Site, Tensor]
+    """[branch, 1, width]: which units are replaced."""
+    senders: dict[Site, Tensor]
+    """For paths, likewise: whose change the receivers see."""
+    branch_of: Tensor
+    """The branch that each variant ends on."""
+
+    @classmethod
+    def of(cls, network: Network, members: Sequence[int], variants: Sequence[Variant]) -> Plan:
+        chosen = [variants[member] for member in members]
+        paths = bool(chosen[0].receivers)
+        branch_of = [0] * len(chosen)
+        forks: dict[int, Tensor] = {}
+        masks: dict[Site, Tensor] = {}
+        layers = sorted({part.layer for variant in chosen for part in changed_parts(variant)})
+        for layer in layers:
+            keys = [
+                (index if paths else branch, tuple(part for part in changed_parts(variant) if part.layer == layer))
+                for index, (branch, variant) in enumerate(zip(branch_of, chosen, strict=True))
+            ]
+            parents = dict(zip(keys, branch_of, strict=True))
+            # A single branch needs no copies: it broadcasts against the masks.
+            if max(branch_of) > 0 and list(parents.values()) != list(range(len(parents))):
+                forks[layer] = indices(network, list(parents.values()))
+            masks |= _masks(network, [parts for _, parts in parents])
+            numbers = {key: number for number, key in enumerate(parents)}
+            branch_of = [numbers[key] for key in keys]
+        senders = _masks(network, [variant.parts for variant in chosen]) if paths else {}
+        return cls(indices(network, members), layers[0], forks, masks, senders, indices(network, branch_of))
+
+
+def _masks(network: Network, branches: Sequence[Iterable[Part]]) -> dict[Site, Tensor]:
+    masks: dict[Site, np.ndarray] = {}
+    for branch, parts in enumerate(branches):
+        for layer, kind, unit in parts:
+            if (kind, layer) not in masks:
+                masks[kind, layer] = np.zeros((len(branches), 1, network.units(kind)), bool)
+            masks[kind, layer][branch, 0, unit] = True
+    return {
+        site: torch.from_numpy(mask.repeat(network.width(site[0]) // mask.shape[-1], -1)).to(network.device)
+        for site, mask in masks.items()
+    }
+
+
+@dataclass
+class Editor(Tap):
+    network: Network
+    plan: Plan
+    edited: Tensor
+    """[row, 1]: whether the row is at an edited position."""
+    last: Tensor
+    fill: Callable[[Site], Tensor]
+    """[1, row, width]: what is put in."""
+    unedited: Callable[[Site], Tensor]
+    earlier: dict[Site, Tensor]
+    """Keys and values of the rows before the first edit, which are not run again."""
+
+    def __post_init__(self) -> None:
+        self._resid = self._sent = torch.empty(0)
+        if self.plan.senders:
+            self._sent = sum(map(self._change_written, self.plan.senders), self.edited.new_zeros(()))
+
+    def __call__(self, kind: str, layer: int, value: Tensor) -> Tensor:
+        site = (kind, layer)
+        if kind == "resid":
+            self._resid = value = value[self.plan.forks[layer]] if layer in self.plan.forks else value
+        if site in self.earlier:
+            return torch.cat([value, self.earlier[site].expand(len(value), -1, -1)], 1)
+        if site not in self.plan.masks:
+            return value
+        rows = self.last if is_narrowed(self.network, kind, layer) else slice(None)
+        if not self.plan.senders:
+            return torch.where(self.plan.masks[site] & self.edited[rows], self.fill(site)[:, rows], value)
+        if kind == "resid":
+            return value + self._sent[:, rows]
+        block = self.network.blocks[layer]
+        received = getattr(block, kind)(block.attention_norm((self._resid + self._sent)[:, rows]))
+        return torch.where(self.plan.masks[site], self.network.per_head(received), value)
+
+    def _change_written(self, site: Site) -> Tensor:
+        """How the senders' output to the residual stream differs with the fill in place."""
+        change = (self.fill(site) - self.unedited(site)) * (self.plan.senders[site] & self.edited)
+        block = self.network.blocks[site[1]]
+        return change if site[0] == "mlp" else change @ (block.o if site[0] == "z" else block.down).weight.T

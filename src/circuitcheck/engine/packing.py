@@ -1,0 +1,136 @@
+"""Packing prompts into rows: one row per distinct prefix, and none for padding.
+
+A token's activations depend only on the tokens up to it, so prompts that begin alike share rows. Matrix products
+see one flat list of rows; attention sees small blocks of them, each with the rows that it may look at.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from circuitcheck.engine.network import Network
+
+_QUERIES_PER_BLOCK = 32
+
+
+class Tree:
+    """Distinct prefixes, numbered in the order they are met."""
+
+    def __init__(self) -> None:
+        self._rows: dict[tuple[int, Hashable], int] = {}
+        self.labels: list[Hashable] = []
+        self.positions: list[int] = []
+        self.paths: list[list[int]] = []
+        """For each row, the rows of a prompt that passes through it."""
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def add(self, labels: Iterable[Hashable], after: Sequence[int] = (), share: bool = True) -> list[int]:
+        """The rows of one more prompt. `after` is a prefix whose rows are kept elsewhere, numbered below zero."""
+        path = list(after)
+        for label in labels:
+            row = self._rows.setdefault((path[-1] if path else -1, label), len(self)) if share else len(self)
+            if row == len(self):
+                self.labels.append(label)
+                self.positions.append(len(path))
+                self.paths.append(path)
+            path.append(row)
+        return path
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Which rows each block of queries attends to."""
+
+    keys: Tensor
+    """[block × key]"""
+    mask: Tensor
+    """[block, 1, query, key], added to the scores."""
+
+    @classmethod
+    def of(cls, network: Network, tree: Tree, queries: Sequence[int], outside: int = 0) -> Blocks:
+        longest = max(tree.positions) + 1
+        count = math.ceil(len(queries) / max(_QUERIES_PER_BLOCK, longest))
+        size = math.ceil(len(queries) / count)
+        padded = [*queries, *[queries[-1]] * (count * size - len(queries))]
+        blocks = []
+        for start in range(0, len(padded), size):
+            seen = [tree.paths[row][: tree.positions[row] + 1] for row in padded[start : start + size]]
+            keys, columns = np.unique(np.fromiter(chain.from_iterable(seen), np.int64), return_inverse=True)
+            blocks.append((keys, np.repeat(np.arange(size), [len(path) for path in seen]), columns))
+        width = max(len(keys) for keys, _, _ in blocks)
+        table = np.zeros((count, width), np.int64)
+        mask = np.full((count, 1, size, width), -np.inf, np.float32)
+        for block, (keys, rows, columns) in enumerate(blocks):
+            table[block, : len(keys)] = keys
+            mask[block, 0, rows, columns] = 0
+        # Rows kept elsewhere are appended to the tree's own, where negative numbers find them.
+        table %= len(tree) + outside
+        return cls(indices(network, table.ravel()), torch.from_numpy(mask).to(network.embedding))
+
+    def attend(self, q: Tensor, k: Tensor, v: Tensor, n_heads: int, scale: float) -> Tensor:
+        """Each is [variant, row, head × d_head], with 1 for variants that do not differ yet."""
+        count, _, size, width = self.mask.shape
+        variants, queries = max(len(q), len(k), len(v)), q.shape[1]
+
+        def in_blocks(x: Tensor, length: int) -> Tensor:
+            return x.expand(variants, -1, -1).reshape(variants * count, length, n_heads, -1).transpose(1, 2)
+
+        z = functional.scaled_dot_product_attention(
+            in_blocks(functional.pad(q, (0, 0, 0, count * size - queries)), size),
+            in_blocks(k.index_select(1, self.keys), width),
+            in_blocks(v.index_select(1, self.keys), width),
+            attn_mask=self.mask.repeat(variants, 1, 1, 1),
+            scale=scale,
+        )
+        return z.transpose(1, 2).reshape(variants, count * size, -1)[:, :queries].contiguous()
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A tree, on the device."""
+
+    positions: Tensor
+    blocks: Blocks
+    last: Tensor | None
+    """Each prompt's last row, if nothing else is wanted from the last layer."""
+    last_blocks: Blocks | None
+
+    @classmethod
+    def of(cls, network: Network, tree: Tree, last: Sequence[int] = (), outside: int = 0) -> Rows:
+        return cls(
+            positions=indices(network, tree.positions),
+            blocks=Blocks.of(network, tree, range(len(tree)), outside),
+            last=indices(network, last) if last else None,
+            last_blocks=Blocks.of(network, tree, last, outside) if last else None,
+        )
+
+
+def indices(network: Network, values: object) -> Tensor:
+    return torch.from_numpy(np.asarray(values, np.int64)).to(network.device, non_blocking=True)
+
+
+def new_tokens(sequences: Sequence[Sequence[int]]) -> list[int]:
+    """How many rows each of these sorted sequences adds to a tree."""
+
+    def shared(a: Sequence[int], b: Sequence[int]) -> int:
+        return next((index for index, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+    return [len(b) - shared(a, b) for a, b in pairwise([(), *sequences])]
+
+
+def split_evenly(weights: Sequence[float], limit: float) -> list[slice]:
+    """Consecutive runs of about equal weight, near the limit, so that no batch is left tiny."""
+    total = np.cumsum(weights)
+    count = math.ceil(total[-1] / limit)
+    cuts = np.searchsorted(total, total[-1] * np.arange(1, count) / count, side="right")
+    return [slice(start, stop) for start, stop in pairwise(sorted({0, *cuts.tolist(), len(weights)}))]

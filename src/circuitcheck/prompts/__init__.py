@@ -1,0 +1,1 @@
+"""Reading, expanding and tokenising prompts."""

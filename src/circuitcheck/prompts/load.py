@@ -1,0 +1,178 @@
+"""Rows to prompts: which column is which, and how an answer joins its prompt."""
+
+import json
+import os
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from circuitcheck.errors import PromptError
+from circuitcheck.prompts.sets import Answer, Prompt, PromptSet, column_key
+from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
+from circuitcheck.prompts.templates import expand
+
+# Our name first, then those of auto-circuit, EAP-IG, MIB and feature-circuits.
+_NAMES = {
+    "prompt": ("prompt", "clean", "clean_prefix"),
+    "corrupted": ("corrupted", "corrupt", "patch_prefix"),
+    "correct": ("correct", "answers", "clean_answer"),
+    "incorrect": ("incorrect", "wrong_answers", "patch_answer"),
+    "correct_idx": ("correct_idx", "clean_answer_idx"),
+    "incorrect_idx": ("incorrect_idx", "corrupted_answer_idx"),
+    "cluster": ("cluster",),
+    "roles": ("roles",),
+    "word_idxs": ("word_idxs",),
+}
+_MEANING = {name: meaning for meaning, names in _NAMES.items() for name in names}
+_SPACES = " \t\u00a0"
+
+AnswerRule = Callable[[Mapping[str, str]], tuple[str | Iterable[str], str | Iterable[str]]]
+
+
+def load_prompts(
+    source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
+    *,
+    answers: AnswerRule | None = None,
+    bos: bool = True,
+    breakdown: str | None = None,
+    name: str | None = None,
+) -> PromptSet:
+    """Read a prompt file, or a list of dicts with the same columns.
+
+    `answers` computes (correct, incorrect) from a row, for files that hold none. `breakdown` names a column whose
+    groups the report also shows one by one.
+    """
+    rows: Iterable[Row]
+    if isinstance(source, str | os.PathLike):
+        path = Path(source)
+        file, name = str(path), name or path.stem
+        is_template = path.suffix.lower() == ".toml"
+        rows = expand(path) if is_template else read_rows(path, _is_header, "the columns prompt, correct, incorrect")
+    else:
+        file = name = name or "prompts"
+        rows = (
+            (f"{name}, item {number}", {column_key(column): cell for column, cell in row.items()})
+            for number, row in enumerate(source, 1)
+        )
+
+    prompts = []
+    for place, cells in rows:
+        prompts.append(_prompt(place, cells, answers))
+        check_count(file, len(prompts))
+    if not prompts:
+        raise PromptError(f"{file}: the file holds no prompts")
+    if any(row.cluster for row in prompts):
+        for row in prompts:
+            if not row.cluster:
+                raise PromptError(f"{row.place}: the cluster is empty, but other rows have one")
+    prompt_set = PromptSet(tuple(prompts), name, bos, breakdown)
+    _ = prompt_set.clusters, breakdown and prompt_set.column(breakdown)  # Refuse now, not after a long run.
+    return prompt_set
+
+
+def _is_header(cells: Sequence[str]) -> bool:
+    names = [column_key(cell) for cell in cells if cell.strip()]
+    return len(names) > 1 and any(_MEANING.get(name) == "prompt" for name in names)
+
+
+def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None) -> Prompt:
+    known: dict[str, Any] = {}
+    columns: dict[str, str] = {}
+    for column, cell in cells.items():
+        if (meaning := _MEANING.get(column)) is None:
+            columns[column] = "" if cell is None else str(cell)
+        elif meaning in known:
+            raise PromptError(f"{place}: two columns give the {meaning} ({', '.join(_NAMES[meaning])}); keep one")
+        else:
+            known[meaning] = cell
+    typed = _text(place, "prompt", known.get("prompt"))
+    text = typed.rstrip(_SPACES)
+    if not text.strip():
+        raise PromptError(f"{place}: the prompt is missing or empty (columns: {', '.join(cells)})")
+    if rule:
+        correct, incorrect = rule({column: str(cell) for column, cell in cells.items()})
+        known["correct"], known["incorrect"] = (a if isinstance(a, str) else list(a) for a in (correct, incorrect))
+
+    def answers(side: str) -> tuple[Answer, ...]:
+        if side in known:
+            return tuple(_join(place, typed, answer) for answer in _listed(place, side, known[side]))
+        if f"{side}_idx" in known:
+            return tuple(_integer(place, "token id", cell) for cell in _listed(place, side, known[f"{side}_idx"]))
+        raise PromptError(
+            f"{place}: no {side!r} column (columns: {', '.join(cells)}); "
+            "add one, or compute the answers with load_prompts(..., answers=)"
+        )
+
+    indices = _mapping(place, "word_idxs", known.get("word_idxs"))
+    return Prompt(
+        text=text,
+        correct=answers("correct"),
+        incorrect=answers("incorrect"),
+        place=place,
+        corrupted=_text(place, "corrupted prompt", known.get("corrupted")).rstrip(_SPACES) or None,
+        cluster=" ".join(str("" if known.get("cluster") is None else known["cluster"]).casefold().split()) or None,
+        columns=columns | _mapping(place, "roles", known.get("roles")),
+        token_roles={role: _integer(place, "token index", index) for role, index in indices.items()},
+    )
+
+
+def _join(place: str, typed: str, answer: str) -> str:
+    """The answer as it follows the prompt: a word gets its leading space; digits, punctuation and CJK run on."""
+    prompt, word = typed.rstrip(_SPACES), answer.strip(_SPACES)
+    last, first = prompt[-1], word[0]
+    if answer[0] in _SPACES:
+        return " " + word
+    opening_quote = last in "\"'" and (len(prompt) == 1 or prompt[-2].isspace())
+    runs_on = (
+        (last.isdigit() and first.isdigit())
+        or (not first.isalnum() and first not in "([$£€")
+        or last in "\n([{“‘$£€"
+        or (last in "-/" and prompt[-2:-1].isalnum())
+        or opening_quote
+        or unicodedata.east_asian_width(last) in "WF"
+    )
+    if runs_on and typed != prompt:
+        raise PromptError(
+            f"{place}: the prompt ends in a space, so {word!r} could be a new word or run on from {prompt[-12:]!r}; "
+            "remove the space, and put it before the answer if it is meant"
+        )
+    return word if runs_on else " " + word
+
+
+def _text(place: str, what: str, cell: Any) -> str:
+    if isinstance(cell, Converted):
+        raise PromptError(f"{place}: the spreadsheet turned the {what} into {cell}; format it as text and retype it")
+    if isinstance(cell, list | dict):
+        raise PromptError(f"{place}: the {what} must be text, found {cell!r:.60}")
+    if isinstance(cell, bool):
+        return json.dumps(cell)
+    # Accents typed as two code points look the same but tokenise differently.
+    return "" if cell is None else unicodedata.normalize("NFC", str(cell))
+
+
+def _listed(place: str, side: str, cell: Any) -> list[str]:
+    what = f"{side} answer"
+    if not isinstance(cell, list | tuple):
+        cell = _text(place, what, cell)
+        cell = cell.split("|") if cell.strip(" |") else [cell]
+    answers = [_text(place, what, answer) for answer in cell]
+    if not answers or not all(answer.strip(_SPACES) for answer in answers):
+        raise PromptError(f"{place}: the {what} is empty")
+    return answers
+
+
+def _integer(place: str, what: str, cell: str) -> int:
+    try:
+        return int(cell.strip().removesuffix(".0"))
+    except ValueError:
+        raise PromptError(f"{place}: the {what} {cell!r} is not a whole number") from None
+
+
+def _mapping(place: str, column: str, cell: Any) -> dict[str, str]:
+    if not isinstance(cell, Mapping):
+        pairs = [pair.split("=") for pair in str(cell or "").split(";") if pair.strip()]
+        if any(len(pair) != 2 for pair in pairs):
+            raise PromptError(f"{place}: cannot read {column} {cell!r}; expected 'subject=Ann; object=Tom'")
+        cell = dict(pairs)
+    return {column_key(role): str(value).strip() for role, value in cell.items()}
