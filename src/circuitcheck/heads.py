@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuitcheck.queries import plain_items
 from circuitcheck.engine.jobs import Case, Item
 from circuitcheck.errors import CircuitcheckError, PromptError
 from circuitcheck.interventions import Roles
 from circuitcheck.measurement import Measurement
 from circuitcheck.parts import Names, Part, all_heads, parse_heads
 from circuitcheck.prompts.sets import PromptSet
+from circuitcheck.queries import plain_items
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from circuitcheck.queries import edited_items
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.interventions import Edit, Roles, patch
-from circuitcheck.predictions import measure, measure_each
 from circuitcheck.measurement import Measurement
 from circuitcheck.parts import HEAD_INPUTS, Names, Part, all_heads, parse_parts
+from circuitcheck.predictions import measure, measure_each
 from circuitcheck.prompts.sets import PromptSet
-from circuitcheck.queries import Metric
+from circuitcheck.queries import Metric, edited_items
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model

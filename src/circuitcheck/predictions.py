@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from circuitcheck.queries import scores
 from circuitcheck.errors import CircuitcheckError, PromptError
 from circuitcheck.interventions import Edit, Hooks, Intervention
 from circuitcheck.measurement import Measurement
 from circuitcheck.prompts.sets import PromptSet
-from circuitcheck.queries import Metric
+from circuitcheck.queries import Metric, scores
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
@@ -22,7 +21,12 @@ METRICS = {"logit": ("logit difference", "logits"), "probability": ("probability
 
 
 def measure(
-    model: Model, prompts: PromptSet, metric: Metric, intervention: Intervention | None = None, *, corrupted: bool = False
+    model: Model,
+    prompts: PromptSet,
+    metric: Metric,
+    intervention: Intervention | None = None,
+    *,
+    corrupted: bool = False,
 ) -> Measurement:
     """Any metric: "logit", "probability", or your own `metric(logits, prompt)` that returns one number.
 

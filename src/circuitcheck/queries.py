@@ -124,5 +124,7 @@ def _variants(model: Model, edits: Sequence[Edit]) -> tuple[Variant, ...]:
                 raise CircuitcheckError(f"a path starts at a head, an MLP or a neuron; not at {sender}")
             if inputs and sender.layer >= inputs[0].layer:
                 raise CircuitcheckError(f"no path leads from {sender} to {inputs[0]}, which is not in a later layer")
-        variants.append(Variant(tuple(sorted(edit.parts)), (Part(model.n_layers, "resid"),) if edit.to == "logits" else inputs))
+        variants.append(
+            Variant(tuple(sorted(edit.parts)), (Part(model.n_layers, "resid"),) if edit.to == "logits" else inputs)
+        )
     return tuple(variants)

@@ -44,9 +44,7 @@ UserReadout = Callable[[Tensor, int], Any]
 
 
 class Executor:
-    def __init__(
-        self, build: Callable[[], Network], identity: str, device: str, precision: str, store: Store
-    ) -> None:
+    def __init__(self, build: Callable[[], Network], identity: str, device: str, precision: str, store: Store) -> None:
         """`identity` must change whenever the network's outputs could. `build` is called on first need."""
         self._build, self._identity, self._store = build, identity, store
         self._device, self._precision = torch.device(device), precision
@@ -60,7 +58,9 @@ class Executor:
 
     def randomised(self, seed: int) -> Executor:
         identity = digest(self._identity, "random weights", seed)
-        return Executor(lambda: self.network.randomised(seed), identity, str(self._device), self._precision, self._store)
+        return Executor(
+            lambda: self.network.randomised(seed), identity, str(self._device), self._precision, self._store
+        )
 
     def scores(self, items: Sequence[Item], job: Job | States | None, readout: str | UserReadout) -> np.ndarray:
         """[item, variant]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
@@ -76,7 +76,9 @@ class Executor:
                 return torch.cat([READOUTS[readout](network, *chunk) for chunk in chunks])
             prompts = (logits for chunk, _ in chunks for logits in network.unembedding(chunk))
             numbered = zip(prompts, order, strict=False)
-            return torch.tensor([[float(readout(row, i)) for row in logits] for logits, i in numbered], dtype=torch.double)
+            return torch.tensor(
+                [[float(readout(row, i)) for row in logits] for logits, i in numbered], dtype=torch.double
+            )
 
         request = (job_key, readout) if job_key and isinstance(readout, str) else None
         return self._measure(request, items, compute, variants)
@@ -148,7 +150,9 @@ class Executor:
         order = _sorted(items)
         limit = _PIECE.get(self._device.type, _PIECE["cpu"])
         found, done = [], 0
-        with tqdm(total=len(items), unit="prompt", delay=2, leave=False, disable=None, file=self.progress_stream) as bar:
+        with tqdm(
+            total=len(items), unit="prompt", delay=2, leave=False, disable=None, file=self.progress_stream
+        ) as bar:
             for some in split_evenly([len(items[index].case.tokens) * max(cost, 4) for index in order], limit):
                 piece = Piece(*zip(*(items[index] for index in order[some]), strict=True))
                 run = partial(self._fitting_memory, partial(compute, piece=piece), bar.update)  # type: ignore[call-arg]

@@ -117,6 +117,12 @@ class PromptSet:
         """Use another column as the corrupted prompt."""
         return self.map(lambda row: replace(row, corrupted=row[column].rstrip(" ")))
 
+    def sample(self, count: int, seed: int = 0) -> PromptSet:
+        """Random prompts. With one seed, a larger sample contains every smaller one."""
+        if not 0 < count <= len(self):
+            raise PromptError(f"{self.name}: cannot take {count} of {len(self)} prompts")
+        return self.take(random.Random(seed).sample(range(len(self)), len(self))[:count])
+
     def shuffled_labels(self, seed: int = 0) -> PromptSet:
         """Deal the answers out at random, for a negative control."""
         donors = iter(random.Random(seed).sample(self.rows, len(self.rows)))

@@ -1,0 +1,54 @@
+"""Established results that the machinery must find."""
+
+import pytest
+
+from circuitcheck import attention, chance, head_attribution, logit_diff
+from fixtures.study import NAME_MOVERS, S_INHIBITION, names_heads, on
+
+pytestmark = names_heads
+
+
+@pytest.mark.claim("control-ioi-logit-diff", "Indirect objects (Wang et al. 2022): the logit difference is near 3.56")
+@on("ioi")
+def test_ioi_logit_diff(model, prompts, evidence):
+    # The sentences are not the paper's, so "near" allows about a fifth either way.
+    assert evidence.within(logit_diff(model, prompts), 0.75, of=3.56)
+
+
+@pytest.mark.claim("control-ioi-name-movers", "L9H9, L9H6 and L10H0 write toward the indirect object")
+@on("ioi")
+def test_name_movers(model, prompts, evidence):
+    assert evidence.above(head_attribution(model, prompts).each(NAME_MOVERS), 0)
+
+
+@pytest.mark.claim("control-ioi-negative-movers", "L10H7 and L11H10 write against it")
+@on("ioi")
+def test_negative_name_movers(model, prompts, evidence):
+    assert evidence.below(head_attribution(model, prompts).each("L10H7 L11H10"), 0)
+
+
+@pytest.mark.claim("control-ioi-attention", "L9H9 looks to the indirect object more than to the subject")
+@on("ioi")
+def test_name_mover_attention(model, prompts, evidence):
+    to_object, to_subject = (
+        attention(model, prompts, "L9H9", to=role) for role in ("indirect_object", "subject repeat")
+    )
+    assert evidence.above(to_object - to_subject, 0)
+
+
+@pytest.mark.claim("control-ioi-s-inhibition", "L7H3, L7H9, L8H6 and L8H10 together beat chance")
+@on("ioi")
+def test_s_inhibition(model, prompts, evidence):
+    # As in the paper: mean ablation, at the token where these heads act.
+    assert evidence.beats_chance(chance(model, prompts, S_INHIBITION, "mean", at="last"))
+
+
+@pytest.mark.claim("control-previous-token", "L4H11 gives about 0.99 of its attention to the previous token")
+@on("ioi")
+def test_previous_token_head(model, prompts, evidence):
+    assert evidence.within(attention(model, prompts, "L4H11", to="last-1"), 0.02, of=0.99)
+
+
+@pytest.mark.claim("control-induction", "L5H1, L5H5, L6H9, L7H2 and L7H10 are the top induction heads")
+def test_induction_heads(model, random_repeats, evidence):
+    assert evidence.in_top(attention(model, random_repeats, to="follower"), "L5H1 L5H5 L6H9 L7H2 L7H10", 5)

@@ -1,0 +1,3 @@
+"""Loads this study's fixtures."""
+
+pytest_plugins = ["fixtures.models", "fixtures.prompt_sets"]

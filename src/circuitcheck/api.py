@@ -1,0 +1,81 @@
+"""Everything that `from circuitcheck import ...` offers."""
+
+from circuitcheck.circuits import (
+    ablation_effect,
+    chance,
+    discover,
+    minimality,
+    restored_share,
+    sufficiency,
+    untrained_logit_diff,
+)
+from circuitcheck.errors import CircuitcheckError, ModelError, PromptError
+from circuitcheck.evidence import Evidence
+from circuitcheck.figures import head_map, heatmap, interval_chart
+from circuitcheck.grids import Grid, ablation_grid, bos_grid, grid, patching_grid, score_grid
+from circuitcheck.heads import attention, attention_map, head_attribution, ov_effect, source_attribution
+from circuitcheck.interventions import METHODS, ablate, hook, patch
+from circuitcheck.measurement import Measurement
+from circuitcheck.models import load_model
+from circuitcheck.parts import parse_parts
+from circuitcheck.patching import patch_effect, patch_heads, patch_mlps, patch_receivers, screen
+from circuitcheck.predictions import accuracy, drop_unpatchable, logit_diff, measure, prob_diff, top_token
+from circuitcheck.prompts.load import load_prompts
+from circuitcheck.prompts.sets import Prompt, PromptSet
+from circuitcheck.stats.intervals import Interval, interval
+from circuitcheck.stats.samples import difference, ratio, subsample_means, top_share
+
+__all__ = [
+    "METHODS",
+    "CircuitcheckError",
+    "Evidence",
+    "Grid",
+    "Interval",
+    "Measurement",
+    "ModelError",
+    "Prompt",
+    "PromptError",
+    "PromptSet",
+    "ablate",
+    "ablation_effect",
+    "ablation_grid",
+    "accuracy",
+    "attention",
+    "attention_map",
+    "bos_grid",
+    "chance",
+    "difference",
+    "discover",
+    "drop_unpatchable",
+    "grid",
+    "head_attribution",
+    "head_map",
+    "heatmap",
+    "hook",
+    "interval",
+    "interval_chart",
+    "load_model",
+    "load_prompts",
+    "logit_diff",
+    "measure",
+    "minimality",
+    "ov_effect",
+    "parse_parts",
+    "patch",
+    "patch_effect",
+    "patch_heads",
+    "patch_mlps",
+    "patch_receivers",
+    "patching_grid",
+    "prob_diff",
+    "ratio",
+    "restored_share",
+    "score_grid",
+    "screen",
+    "source_attribution",
+    "subsample_means",
+    "sufficiency",
+    "top_share",
+    "top_token",
+    "untrained_logit_diff",
+]

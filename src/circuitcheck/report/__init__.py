@@ -1,0 +1,1 @@
+"""The report. It sees only the JSON document, so the page, the JSON and the terminal cannot disagree."""

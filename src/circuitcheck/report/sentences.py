@@ -1,0 +1,97 @@
+"""Numbers and checks in words."""
+
+import math
+from typing import Any
+
+Json = dict[str, Any]
+
+VERDICT_WORDS = {
+    "pass": "PASS",
+    "refuted": "FAIL, refuted",
+    "inconclusive": "FAIL, inconclusive",
+    "skipped": "skipped",
+    "error": "error",
+}
+
+
+def number(value: float | None, missing: str = "n/a") -> str:
+    """Three decimals, or more where that would hide a small value."""
+    if value is None:
+        return missing
+    digits = 3 if value == 0 else min(max(1 - math.floor(math.log10(abs(value))), 3), 9)
+    return f"{value:+.{digits}f}".replace("-", "−")
+
+
+def span(row: Json, rank: bool = False) -> str:
+    if rank:
+        return f"{row['estimate']:.0f} [{row['low']:.0f}, {row['high']:.0f}]"
+    return f"{number(row['estimate'])} [{number(row['low'], '−∞')}, {number(row['high'], '+∞')}]"
+
+
+def size(row: Json) -> str:
+    return f"n = {row['n']}" + (f" in {row['units']} clusters" if row.get("units", row["n"]) != row["n"] else "")
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"= {p:.3f}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def requirement(check: Json) -> str:
+    low, high = check["bar"]
+    if low is not None and high is not None:
+        return f"between {low:g} and {high:g}".replace("-", "−")
+    return (f"above {low:g}" if high is None else f"below {high:g}").replace("-", "−")
+
+
+def describe_check(check: Json) -> str:
+    return f"{check['label']}: {explain(check)}"
+
+
+def explain(check: Json) -> str:
+    kind = check["kind"]
+    if kind == "figure":
+        quote = repr if check["estimate"] is None else str
+        return f"published {quote(check['published'])}, measured {quote(check['measured'])}."
+    caveat = f" No firm interval: {check['caveat']}." if check["caveat"] else ""
+    if kind == "rank":
+        return (
+            f"{check['estimate']:.0f}, and in the top {check['bar'][1] - 0.5:.0f} in {check['share']:.1%} of resamples "
+            f"({size(check)}); the claim needs 95%.{caveat}"
+        )
+    measured = f"{span(check)} (95% interval, {size(check)})"
+    if kind == "chance":
+        return (
+            f"{measured}. Of {len(check['null'])} random sets, {check['as_good']} lowered it at least as much: "
+            f"p {p_value(check['p'])}, and the claim needs p ≤ 0.025.{caveat}"
+        )
+    needs = "the control needs it not wholly" if check.get("negated") else "the claim needs all of it"
+    sentence = f"{measured}; {needs} {requirement(check)}.{caveat}{_next_step(check)}"
+    return _explain_grid(check, sentence) if kind == "grid" else sentence
+
+
+def _next_step(check: Json) -> str:
+    if not (needed := check["needed"]):
+        return ""
+    what = "prompts" if check["units"] == check["n"] else "clusters"
+    rough = round(needed, 2 - len(str(needed))) if needed > 100 else needed
+    amount = "Over a million" if needed > 1e6 else f"About {rough:,}"
+    return f" {amount} {what} would settle it (80% power), if the estimate is right."
+
+
+def _explain_grid(check: Json, deciding: str) -> str:
+    cells = check["cells"]
+    passing = sum(cell["verdict"] == "pass" for cell in cells)
+    sentences = [f"{passing} of {len(cells)} method combinations pass."]
+    sentences += [
+        f"The choice of {flip['choice']} flips it in {flip['flipped']} of {flip['of']} comparisons "
+        f"(failing with {listed(flip['fails_with'])})."
+        for flip in check["flips"]
+    ]
+    if check["left_out"]:
+        sentences.append(f"The margin is in logits, so {check['left_out']} cells in other units are left out.")
+    choices = ", ".join(f"{name} {option}" for name, option in check["choices"].items())
+    return " ".join([*sentences, f"The weakest ({choices}) gives {deciding}"])

@@ -1,0 +1,135 @@
+"""Results gathered by claim, and the few sentences that sum them up."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from circuitcheck.report.sentences import Json, listed
+from circuitcheck.stats.verdicts import combine
+
+QUESTIONS = {
+    "reproduces": "Does the printed number come out again?",
+    "supported": "Does it hold on the original prompts?",
+    "generalises": "Does it hold on fresh prompts?",
+    "robust": "Does it survive other methods, and beat chance?",
+}
+_SETTINGS = {
+    "supported": "On the original prompts",
+    "generalises": "On fresh prompts",
+    "robust": "Under other methods",
+}
+
+
+@dataclass(frozen=True)
+class Claim:
+    id: str
+    results: list[Json]
+
+    @property
+    def statement(self) -> str:
+        return self.results[0]["statement"] or self.id
+
+    @property
+    def section(self) -> str:
+        return self.results[0]["section"] or ""
+
+    @property
+    def topic(self) -> str:
+        return self.results[0]["topic"]
+
+    @property
+    def is_control(self) -> bool:
+        return self.id.startswith("control-")
+
+    def answering(self, question: str) -> list[Json]:
+        return [result for result in self.results if result["question"] == question]
+
+    def verdict(self, question: str | None = None) -> str | None:
+        results = self.answering(question) if question else self.results
+        return combine(result["verdict"] for result in results) if results else None
+
+    def is_incomplete(self, question: str) -> bool:
+        return self.verdict(question) != "skipped" and any(r["verdict"] == "skipped" for r in self.answering(question))
+
+
+def claims_of(document: Json) -> list[Claim]:
+    """In the order of the sections they come from, topic by topic; claims with no section follow."""
+    gathered: dict[str, list[Json]] = {}
+    for result in document["results"]:
+        gathered.setdefault(result["claim"], []).append(result)
+    claims = [Claim(id, results) for id, results in gathered.items()]
+    for claim in claims:
+        claim.results.sort(key=lambda result: list(QUESTIONS).index(result["question"]))
+    place: dict[str, tuple[float, int]] = {}
+    for claim in claims:
+        section = re.match(r"\d+", claim.section)
+        own = (int(section[0]) if section else float("inf"), len(place))
+        place[claim.topic] = min(place.get(claim.topic, own), own)
+    return sorted(claims, key=lambda claim: (claim.is_control, place[claim.topic]))
+
+
+def questions_of(claims: list[Claim]) -> list[str]:
+    return [question for question in QUESTIONS if any(claim.answering(question) for claim in claims)]
+
+
+def warnings(document: Json) -> list[str]:
+    """What a reader must know before any verdict."""
+    run, results, found = document["run"], document["results"], []
+    controls = [claim for claim in claims_of(document) if claim.is_control]
+    if failed := [claim.id for claim in controls if claim.verdict() not in ("pass", "skipped")]:
+        found.append(f"A control failed ({listed(failed)}), so the other verdicts here are not to be trusted.")
+    if run["partial"]:
+        found.append(f"This run is partial: {run['partial']}.")
+    if errors := sum(result["verdict"] == "error" for result in results):
+        found.append(f"{_count(errors, 'case')} ended in an error and measured nothing.")
+    if changed := sum(bool(result["checks"] and result["message"]) for result in results):
+        found.append(f"{_count(changed, 'verdict')} changed from the record.")
+    if run.get("precision", "float32") not in ("float32", "float64"):
+        found.append(f"This run used {run['precision']}, as asked, so its values are less exact than float32's.")
+    reasons = Counter(result["message"] for result in results if result["verdict"] == "skipped")
+    return found + [f"{_count(count, 'case')} skipped: {reason}" for reason, count in reasons.items()]
+
+
+def findings(document: Json) -> list[str]:
+    everything = claims_of(document)
+    tested = [claim for claim in everything if not claim.is_control]
+    # Where claims cite a source's sections, its tally leaves out the checks that others added.
+    claims = [claim for claim in tested if claim.section] or tested
+    sentences = []
+    figures = [
+        check["verdict"]
+        for claim in claims
+        for result in claim.answering("reproduces")
+        for check in result["checks"]
+        if check["kind"] == "figure"
+    ]
+    if figures:
+        sentences.append(f"{figures.count('pass')} of {_count(len(figures), 'published figure')} come out as printed.")
+    for question, setting in _SETTINGS.items():
+        if tally := _tally([claim.verdict(question) for claim in claims], "claim"):
+            sentences.append(f"{setting}, {tally}" if questions_of(claims) != [question] else tally)
+    if tally := _tally([claim.verdict() for claim in tested if claim not in claims], "further check"):
+        sentences.append(tally)
+    controls = [verdict for claim in everything if claim.is_control and (verdict := claim.verdict()) != "skipped"]
+    if controls:
+        sentences.append(f"{controls.count('pass')} of {_count(len(controls), 'control')} with a known answer pass.")
+    return sentences or ["Nothing was measured."]
+
+
+def _tally(verdicts: list[str | None], noun: str) -> str:
+    counts = Counter(verdicts)
+    passed, refuted, open_ = counts["pass"], counts["refuted"], counts["inconclusive"]
+    if not (total := passed + refuted + open_):
+        return ""
+    rest = [
+        f"{count} {'is' if count == 1 else 'are'} {word}"
+        for count, word in ((refuted, "refuted"), (open_, "inconclusive"))
+        if count
+    ]
+    return f"{passed} of {_count(total, noun)} {'holds' if passed == 1 else 'hold'}" + (
+        f"; {listed(rest)}." if rest else "."
+    )
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

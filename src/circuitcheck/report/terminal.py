@@ -1,0 +1,25 @@
+"""The verdict table that ends the terminal output."""
+
+from pathlib import Path
+
+from circuitcheck.report.sentences import VERDICT_WORDS, Json
+from circuitcheck.report.summary import claims_of, findings, questions_of, warnings
+
+Line = tuple[str, dict[str, bool]]
+"""Text, and pytest's markup for it."""
+
+
+def terminal_lines(document: Json, path: Path) -> list[Line]:
+    claims = claims_of(document)
+    questions = questions_of(claims)
+    table = [["claim", *questions]]
+    table += [[claim.id, *(VERDICT_WORDS.get(claim.verdict(q) or "", "-") for q in questions)] for claim in claims]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    header, *rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    return [
+        ("", {}),
+        (header, {"bold": True}),
+        *((line, {}) for line in [*rows, "", *findings(document)]),
+        *((warning, {"yellow": True}) for warning in warnings(document)),
+        (f"Report: {path}", {"bold": True}),
+    ]

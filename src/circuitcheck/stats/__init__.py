@@ -1,0 +1,1 @@
+"""From per-prompt arrays to intervals and verdicts."""

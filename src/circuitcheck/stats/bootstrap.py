@@ -1,0 +1,93 @@
+"""The studentized cluster bootstrap.
+
+Each resample gives t = (its estimate − the estimate) / its own standard error. The quantiles of t replace those of
+Student's distribution, which keeps the coverage on small, skewed samples where percentile intervals lose it.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from circuitcheck.stats.samples import RESAMPLES, Function, Sample
+
+_CELLS_AT_ONCE = 250_000
+
+
+@dataclass(frozen=True)
+class Studentized:
+    estimate: float
+    error: float
+    low_t: np.ndarray
+    high_t: np.ndarray
+    """Sorted. A resample with no spread counts against both ends."""
+
+    def bounds(self, tail: float) -> tuple[float, float]:
+        beyond = int(tail * (RESAMPLES + 1)) - 1
+        if beyond < 0:
+            return -np.inf, np.inf
+        return self.estimate - self.high_t[-1 - beyond] * self.error, self.estimate - self.low_t[beyond] * self.error
+
+
+def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Studentized:
+    samples, stratum_of, sizes = _strata(samples)
+
+    def evaluate(weights: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        totals = [(weights[at] @ sample.counts)[:, None] for sample, at in zip(samples, stratum_of, strict=True)]
+        means = [weights[at] @ s.sums / total for s, at, total in zip(samples, stratum_of, totals, strict=True)]
+        values, gradients = function(means)
+        # Delta method: how far each unit pulls the statistic.
+        pulls: dict[int, np.ndarray] = {}
+        for sample, at, total, mean, gradient in zip(samples, stratum_of, totals, means, gradients, strict=True):
+            factors = np.hstack([gradient, -(gradient * mean).sum(1, keepdims=True)]) / total
+            pull = factors @ np.vstack([sample.sums.T, sample.counts])
+            pulls[at] = pulls[at] + pull if at in pulls else pull
+        variance = sum(
+            np.einsum("ru,ru,ru->r", weights[at], pull, pull) * sizes[at] / (sizes[at] - 1)
+            for at, pull in pulls.items()
+        )
+        return values, np.sqrt(variance)
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        (estimate,), (error,) = evaluate([np.ones((1, size)) for size in sizes])
+        values, errors = np.hstack([evaluate(weights) for weights in resampled(sizes, seed)])
+        t = (values - estimate) / np.where(errors > 1e-9 * error, errors, 0)
+    low_t, high_t = (np.sort(np.where(np.isnan(t), end, t)) for end in (-np.inf, np.inf))
+    return Studentized(float(estimate), float(error), low_t, high_t)
+
+
+def resampled_means(sample: Sample, seed: int) -> Iterator[np.ndarray]:
+    for (weights,) in resampled((len(sample.units),), seed, width=sample.sums.shape[1]):
+        yield weights @ sample.sums / (weights @ sample.counts)[:, None]
+
+
+def resampled(sizes: tuple[int, ...], seed: int, width: int = 0) -> Iterator[list[np.ndarray]]:
+    """For each stratum, how often each unit is drawn: [resample, unit], a few resamples at a time."""
+    step = max(_CELLS_AT_ONCE // sum(sizes), 1)
+    for start in range(0, RESAMPLES, step):
+        weights = _draw(sizes, seed, start, min(step, RESAMPLES - start))
+        within = max(_CELLS_AT_ONCE // max(width, 1), 1)
+        for at in range(0, len(weights[0]), within):
+            yield [stratum[at : at + within] for stratum in weights]
+
+
+@lru_cache(maxsize=32)
+def _draw(sizes: tuple[int, ...], seed: int, start: int, count: int) -> list[np.ndarray]:
+    generator = np.random.default_rng([seed, start])
+    drawn = [generator.integers(size, size=(count, size)) + size * np.arange(count)[:, None] for size in sizes]
+    return [np.bincount(units.ravel(), minlength=units.size).reshape(units.shape).astype(float) for units in drawn]
+
+
+def _strata(samples: Sequence[Sample]) -> tuple[list[Sample], list[int], tuple[int, ...]]:
+    """Samples that have a unit in common are resampled together; the rest independently."""
+    strata: list[dict[object, None]] = []
+    for sample in samples:
+        units = dict.fromkeys(sample.units)
+        for other in [other for other in strata if not other.keys().isdisjoint(units)]:
+            strata.remove(other)
+            units = other | units
+        strata.append(units)
+    stratum_of = [next(at for at, units in enumerate(strata) if sample.units[0] in units) for sample in samples]
+    laid_out = [sample.over(list(strata[at])) for sample, at in zip(samples, stratum_of, strict=True)]
+    return laid_out, stratum_of, tuple(map(len, strata))
