@@ -47,8 +47,9 @@ def five_prompt_dla(model, sets, evidence, **published):
     opposite = sum(labels.get(row.text, row.correct) != row.correct for row in five.prompts)
     on_all = "; ".join(f"{head} {interval(whole[head])}" for head in published)
     evidence.note(
-        f"The writeup's DLA table is a mean over {len(five)} prompts, {opposite} of them labelled the opposite way from "
-        f"its dataset, and is not divided by the final LayerNorm scale. The same method on all {len(whole)} gives {on_all}."
+        f"The writeup's DLA table is a mean over {len(five)} prompts, {opposite} of them labelled the opposite "
+        f"way from its dataset, and is not divided by the final LayerNorm scale. "
+        f"The same method on all {len(whole)} gives {on_all}."
     )
     return evidence.reproduces(five, published, label="unscaled DLA")
 
@@ -57,8 +58,8 @@ def five_prompt_dla(model, sets, evidence, **published):
 def test_implicit_baseline(model, sets, evidence):
     evidence.note(
         "The writeup says that the pronoun follows the person who acts. In its dataset "
-        f"{sets.implicit.column('referent').count('object')} of the {len(sets.implicit)} labels point to the object, so "
-        "a general lean toward the object would score well there. The fresh prompts are half and half."
+        f"{sets.implicit.column('referent').count('object')} of the {len(sets.implicit)} labels point to the object, "
+        "so a general lean toward the object would score well there. The fresh prompts are half and half."
     )
     assert evidence.reproduces(scores(model, sets.implicit), {"logit difference": "0.1074", "accuracy": "75%"})
 

@@ -76,7 +76,7 @@ def reproduced(measured: Any, published: str, label: str | None) -> Json:
     if not isinstance(published, str):
         raise CircuitcheckError(f"give the published figure as text, '{published}', so that its precision is known")
     label = label or getattr(measured, "label", "value")
-    check = {"kind": "figure", "label": label, "published": published, "low": None, "high": None}
+    check: Json = {"kind": "figure", "label": label, "published": published, "low": None, "high": None}
     if isinstance(measured, str):
         verdict = "pass" if measured == published else "refuted"
         return check | {"estimate": None, "n": 1, "measured": measured, "verdict": verdict}

@@ -68,6 +68,7 @@ class Evidence:
 
     def reproduces(self, measured: Any, published: str | Mapping[str, str], *, label: str | None = None) -> Finding:
         """The mean comes out as printed, to the printed precision. With a dict, `measured[name]` does for each."""
+        wanted: list[tuple[Any, str, str | None]]
         if isinstance(published, Mapping):
             wanted = [(measured[name], figure, _joined(label, name)) for name, figure in published.items()]
         else:

@@ -53,7 +53,7 @@ class Measurement:
     def __getitem__(self, key: Any) -> Any:
         """`sweep["L7H3"]` and `sweep[:, 7, 3]` keep the prompts; other indices give plain numbers."""
         if isinstance(key, str | Part):
-            name = str(key) if str(key) in self.names else " ".join(map(str, parse_parts(key)))
+            name = str(key) if str(key) in self.names else " ".join(map(str, parse_parts(str(key))))
             if name not in self.names:
                 held = f"{self.names[0]} to {self.names[-1]}" if self.names else "one value per prompt"
                 raise CircuitcheckError(f"{name} is not in this measurement, which holds {held}")

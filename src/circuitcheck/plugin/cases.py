@@ -17,7 +17,7 @@ def describe_case(item: pytest.Item) -> dict[str, Any] | None:
         claim = _claim(*marker.args, **marker.kwargs)
     except TypeError:
         raise pytest.UsageError(
-            f'{item.nodeid}: expected claim("id", "statement", section=..., question=...), with id and statement as text'
+            f'{item.nodeid}: expected claim("id", "statement", section=..., question=...)'
         ) from None
     if asked := item.get_closest_marker("question"):
         claim["question"] = "".join(asked.args)

@@ -20,7 +20,7 @@ def unmeasured(case: Json, verdict: str, message: str) -> Json:
 
 
 def settings_of(item: pytest.Item) -> Json:
-    model = getattr(item, "funcargs", {}).get("model")
+    model: Any = getattr(item, "funcargs", {}).get("model")
     described = model.describe() | {"entries": dict(model.store.counts)} if hasattr(model, "describe") else {}
     return described | {"seed": SEED, "resamples": RESAMPLES}
 

@@ -40,7 +40,7 @@ class Prompt:
 
 
 def column_key(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").split())
+    return "_".join(name.casefold().replace("-", " ").replace('"', " ").split())
 
 
 @dataclass(frozen=True)

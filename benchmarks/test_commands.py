@@ -1,0 +1,86 @@
+"""What users type, timed as whole processes, and how time and memory grow with the input."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import circuitcheck as cc
+from fixtures.prompt_sets import prompt_set
+
+ROOT = Path(__file__).parent.parent
+
+
+def peak_gigabytes(command, folder=ROOT):
+    """A small launcher runs it, since a child's peak memory starts from its parent's."""
+    launcher = (
+        "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    program = str(Path(sys.executable).parent / command[0])
+    peak = subprocess.check_output([sys.executable, "-c", launcher, program, *command[1:]], cwd=folder)
+    return int(peak) / (1e9 if sys.platform == "darwin" else 1e9 / 1024)
+
+
+@pytest.fixture
+def race_command(race):
+    def race_command(job, name, command, rounds=1, folder=ROOT):
+        peaks = []
+        race(job, name, lambda: peaks.append(peak_gigabytes(command, folder)), rounds=rounds)
+        race.remark(job, f"{name}: peak memory {max(peaks):.2f} GB")
+
+    return race_command
+
+
+@pytest.mark.parametrize("command", ["circuitcheck --help", "pytest --collect-only"])
+def test_start_up(race_command, command):
+    race_command("start-up", command, command.split(), rounds=5)
+
+
+@pytest.mark.parametrize("plugin", ["without", "with"])
+def test_an_unrelated_run(race_command, tmp_path, plugin):
+    (tmp_path / "test_it.py").write_text("def test_it(): assert 1 + 1 == 2")
+    command = ["pytest", *["-p", "no:circuitcheck"] * (plugin == "without")]
+    race_command("an unrelated pytest run", f"{plugin} the plugin", command, rounds=15, folder=tmp_path)
+
+
+@pytest.mark.parametrize("state", ["nothing cached", "unchanged"])
+def test_all_claims(race_command, tmp_path_factory, state):
+    scratch = tmp_path_factory.getbasetemp()
+    options = ["-o", f"cache_dir={scratch / 'cache'}", "-o", f"circuitcheck_reports={scratch}"]
+    race_command("pytest -m claims", state, ["pytest", "-m", "claims", *options])
+
+
+def many_prompts(path, count):
+    """Distinct prompts with little in common, so that shared prefixes do not flatter the larger set."""
+    generator, words = np.random.default_rng(0), sorted({w for text in prompt_set("ioi").texts for w in text.split()})
+    lines = (
+        f"{' '.join(generator.choice(words, generator.integers(4, 9))).replace(',', '')},he,she\n" for _ in range(count)
+    )
+    path.write_text("prompt,correct,incorrect\n" + "".join(lines))
+    return path
+
+
+@pytest.mark.parametrize("count", [1000, 10_000])
+def test_growth_of_a_measurement(race, load, tmp_path, count):
+    prompts = cc.load_prompts(many_prompts(tmp_path / "many.csv", count))
+
+    def run(model):
+        cc.interval(cc.ablation_effect(model, prompts, "L7H3"))
+
+    race("an ablation and its interval", f"{count:,} prompts", run, lambda: (load(),))
+
+
+@pytest.mark.parametrize("count", [1000, 10_000])
+def test_growth_of_the_command(race_command, tmp_path, count):
+    file = many_prompts(tmp_path / "many.csv", count)
+    race_command("circuitcheck prompts", f"{count:,} prompts", ["circuitcheck", "prompts", os.fspath(file)])
+
+
+@pytest.mark.parametrize("count", [20_000, 200_000])
+def test_growth_of_reading(race, tmp_path, count):
+    file = many_prompts(tmp_path / "many.csv", count)
+    race("load_prompts", f"{count:,} rows", lambda: cc.load_prompts(file) and None)

@@ -1,0 +1,62 @@
+"""Pretrained models against plain hooks. `make test-models` adds those that need further downloads."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import assert_close
+from oracle import Oracle, setting
+
+import circuitcheck as cc
+
+others = pytest.mark.other_models
+
+
+@pytest.mark.parametrize(
+    ("name", "tolerance"),
+    [
+        ("openai-community/gpt2", 2e-4),
+        pytest.param("distilbert/distilgpt2", 2e-4, marks=others),
+        pytest.param("openai-community/gpt2-medium", 2e-4, marks=others),
+        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", 2e-4, marks=others),
+        # Pythia's attention scores are so large that float32 itself is only this exact.
+        pytest.param("EleutherAI/pythia-70m", 5e-3, marks=others),
+    ],
+)
+def test_against_plain_hooks(name, tolerance, mixed, request):
+    model = request.getfixturevalue("gpt2") if name.endswith("/gpt2") else cc.load_model(name, device="cpu")
+    oracle = Oracle(name, revision=model.revision)
+    some = cc.drop_unpatchable(model, mixed.take([2, 5, 8]))
+    heads = cc.parse_parts(f"L0H1 L3H2 L{model.n_layers - 1}H7")
+
+    def patched(row, head):
+        clean = oracle.cache(row.text)
+        hooks = setting([head], lambda hook: clean[hook][0])
+        return oracle.logit_diff(row, hooks, corrupted=True) - oracle.logit_diff(row, corrupted=True)
+
+    ablated = [oracle.logit_diff(row, setting([*heads, (2, "mlp", 0)], lambda _: 0)) for row in some]
+    to_object = [
+        oracle.cache(r.text)["blocks.3.attn.hook_pattern"][0, :, -1, oracle.position(r, "object")] for r in some
+    ]
+    assert_close(cc.logit_diff(model, some), [oracle.logit_diff(row) for row in some], tolerance)
+    assert_close(cc.logit_diff(model, some, cc.ablate([*heads, "L2MLP"])), ablated, tolerance)
+    assert_close(
+        cc.patch_heads(model, some, heads), [[patched(row, head) for head in heads] for row in some], tolerance
+    )
+    assert_close(cc.head_attribution(model, some), [oracle.attribution(row) for row in some], tolerance)
+    assert_close(cc.attention(model, some, to="object")[:, 3], torch.stack(to_object), tolerance)
+
+
+def test_greater_than_with_computed_answer_sets(gpt2, tmp_path):
+    years = [(13, 52), (16, 42), (14, 57), (17, 23), (12, 68), (15, 31)]
+    file = tmp_path / "years.csv"
+    file.write_text(
+        "clean,label\n" + "".join(f"The war lasted from the year {c}{y} to the year {c},{y}\n" for c, y in years)
+    )
+    numbers = [f"{year:02d}" for year in range(100)]
+    prompts = cc.load_prompts(
+        file, answers=lambda row: (numbers[int(row["label"]) + 1 :], numbers[: int(row["label"]) + 1])
+    )
+    assert [
+        gpt2.tokeniser.decode(answers.incorrect[0])[0].isdigit() for answers in gpt2.tokeniser.answers(prompts)
+    ] == [True] * 6
+    assert np.mean(cc.prob_diff(gpt2, prompts)) > 0.6  # Hanna et al. (2023) report 0.82.

@@ -1,0 +1,226 @@
+"""Intervals against SciPy, a naive bootstrap, and simulation."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import circuitcheck as cc
+from circuitcheck.stats.intervals import rank_intervals
+from circuitcheck.stats.verdicts import Region, against_chance, holm
+
+TRIALS = 1500
+
+
+def clustered(rng, mean=0.0):
+    """15 clusters of 20, with half the variance between clusters."""
+    return mean + np.repeat(rng.normal(size=15), 20) + rng.normal(size=300), np.repeat(np.arange(15), 20)
+
+
+def simulate(draw, truth, trials=TRIALS):
+    """How often the interval covers the truth, lies above it, and lies below it."""
+    rng = np.random.default_rng(0)
+    found = [cc.interval(*draw(rng)) for _ in range(trials)]
+    above, below = np.mean([each.low > truth for each in found]), np.mean([each.high < truth for each in found])
+    print(f"covers {1 - above - below:.1%}, above {above:.1%}, below {below:.1%}")
+    return 1 - above - below, above, below
+
+
+def test_coverage_and_false_passes_on_normal_data():
+    covered, above, below = simulate(lambda rng: (rng.normal(size=20),), 0, 4000)
+    assert 0.93 <= covered <= 0.97
+    assert max(above, below) <= 0.035
+
+
+def test_coverage_on_skewed_data():
+    assert simulate(lambda rng: (rng.exponential(size=20),), 1, 4000)[0] >= 0.925
+
+
+def test_coverage_on_clusters():
+    assert 0.93 <= simulate(clustered, 0)[0] <= 0.97
+
+
+def test_coverage_of_an_unpaired_difference():
+    assert 0.93 <= simulate(lambda rng: (cc.difference(rng.normal(1, 3, 20), rng.normal(size=12)),), 1, 800)[0] <= 0.97
+
+
+def test_coverage_of_a_ratio():
+    def draw(rng):
+        below = rng.normal(3, 1, 20)
+        return cc.ratio(below / 2 + rng.normal(size=20), below), np.arange(20)
+
+    assert 0.93 <= simulate(draw, 0.5, 800)[0] <= 0.97
+
+
+def test_coverage_of_a_clustered_rate():
+    def draw(rng):
+        values, clusters = clustered(rng)
+        return values > stats.norm.ppf(0.8) * 2**0.5, clusters
+
+    assert simulate(draw, 0.2)[0] >= 0.93
+
+
+def test_against_a_naive_studentized_bootstrap():
+    rng = np.random.default_rng(1)
+    values = rng.exponential(size=25)
+    resamples = rng.choice(values, (200_000, 25))
+    t = (resamples.mean(1) - values.mean()) / stats.sem(resamples, axis=1)
+    found = cc.interval(values)
+    assert [found.low, found.high] == pytest.approx(
+        values.mean() - np.quantile(t, [0.975, 0.025]) * stats.sem(values), rel=0.03
+    )
+    assert found.error == pytest.approx(stats.sem(values))
+
+
+def test_the_top_shares_error_matches_the_jackknife():
+    values = np.random.default_rng(2).normal(np.linspace(-1, 4, 12) ** 2 - 3, 1, (200, 12))
+
+    def share(some):
+        return np.sort(abs(some.mean(0)))[-3:].sum() / abs(some.mean(0)).sum()
+
+    found = cc.interval(cc.top_share(values, 3))
+    assert found.estimate == pytest.approx(share(values))
+    assert found.error == pytest.approx(
+        np.std([share(np.delete(values, i, 0)) for i in range(200)]) * 199**0.5, rel=0.02
+    )
+
+
+@pytest.mark.parametrize("successes", [0, 1, 14, 20])
+def test_a_rate_gets_the_exact_interval(successes):
+    found = cc.interval(np.arange(20) < successes)
+    assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(successes, 20).proportion_ci()))
+
+
+def measured(values, clusters=None, prefix="p"):
+    rows = [
+        {"prompt": f"{prefix}{i}", "correct": "a", "incorrect": "b", "cluster": clusters and clusters[i]}
+        for i in range(len(values))
+    ]
+    return cc.Measurement(np.asarray(values), cc.load_prompts(rows))
+
+
+@pytest.mark.parametrize(
+    ("only_first", "both", "passes"), [(0, 0, False), (0, 10, False), (4, 0, False), (10, 3, True)]
+)
+def test_paired_rates_agree_with_mcnemars_exact_test(only_first, both, passes):
+    found = cc.interval(measured(np.arange(20) < both + only_first) - measured(np.arange(20) < both))
+    assert (found.low > 0) == passes == (0.5**only_first <= 0.025)
+    assert found.high - found.low > 0.1
+
+
+def test_clusters_that_two_sets_share_are_resampled_together():
+    rng = np.random.default_rng(3)
+    common, clusters = rng.normal(0, 5, 30), [f"c{i}" for i in range(30)]
+    a, b = common + rng.normal(size=30), common + rng.normal(size=30)
+    assert cc.interval(cc.difference(measured(a, clusters), measured(b, clusters, "q"))).error == pytest.approx(
+        stats.sem(a - b)
+    )
+    apart = cc.interval(cc.difference(measured(a), measured(b, prefix="q")))
+    assert apart.error == pytest.approx(np.hypot(stats.sem(a), stats.sem(b)))
+
+
+def test_repeating_prompts_does_not_narrow_the_interval():
+    once = measured(np.random.default_rng(4).normal(size=12))
+    repeated = cc.interval(cc.Measurement(np.tile(once, 10), once.prompts.take(list(range(12)) * 10)))
+    assert (repeated.low, repeated.high) == pytest.approx((cc.interval(once).low, cc.interval(once).high))
+
+
+def test_measurements_on_different_prompts_do_not_pair():
+    with pytest.raises(cc.CircuitcheckError, match=r"difference\(a, b\)"):
+        measured(np.ones(6)) - measured(np.ones(6), prefix="q")
+
+
+@pytest.mark.parametrize(
+    "values",
+    [[5.0], [5, 6, 7, 8], [0.1] * 30, [True] * 4, cc.ratio(np.linspace(5, 6, 20), np.linspace(-1, 1.1, 20))],
+    ids=["one", "four", "constant", "few rates", "denominator near zero"],
+)
+def test_nothing_passes_without_a_real_interval(values):
+    evidence = cc.Evidence(is_control=True)
+    findings = [
+        evidence.above(values, -99),
+        evidence.below(values, 999),
+        evidence.within(values, 999),
+        evidence.not_above(values),
+    ]
+    assert {finding.verdict for finding in findings} == {"inconclusive"}
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_nan_is_an_error_that_names_the_prompt(bad):
+    with pytest.raises(cc.CircuitcheckError, match="item 3: the value is NaN or infinite"):
+        cc.interval(measured([1, 2, bad, 4, 5, 6]))
+
+
+@given(st.integers(0, 10**6), st.floats(0.01, 100), st.floats(-50, 50), st.floats(-1, 1))
+def test_intervals_follow_units_ignore_order_and_agree_with_p(seed, scale, shift, bar):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(size=15)
+    plain, moved = cc.interval(values), cc.interval(rng.permutation(values) * scale + shift)
+    assert plain.low < plain.estimate < plain.high
+    assert (moved.low, moved.high) == pytest.approx((plain.low * scale + shift, plain.high * scale + shift), abs=1e-6)
+    assert (Region(low=bar).p_value(plain) <= 0.025) == (plain.low > bar)
+
+
+@pytest.mark.parametrize(
+    ("ends", "above", "within"),
+    [
+        ((0.1, 0.5), "pass", "pass"),
+        ((-0.1, 0.5), "inconclusive", "pass"),
+        ((0.5, 2), "pass", "inconclusive"),
+        ((-3, -2), "refuted", "refuted"),
+        ((0, 1), "inconclusive", "inconclusive"),
+    ],
+)
+def test_the_three_verdicts(ends, above, within):
+    assert (Region(low=0).judge(*ends), Region(-1, 1).judge(*ends)) == (above, within)
+
+
+def test_rank_stability():
+    values = np.random.default_rng(5).normal(size=(40, 5))
+    values += [3, 1, 1, 0, -3] - values.mean(0)
+    sweep = cc.Measurement(values, measured(values[:, 0]).prompts, names=tuple(f"L0H{head}" for head in range(5)))
+    verdicts = [cc.Evidence().in_top(sweep, head, 2).verdict for head in ("L0H0", "L0H1", "L0H4")]
+    assert verdicts == ["pass", "inconclusive", "refuted"]
+    assert rank_intervals(values, [1], 2)[0][1] == pytest.approx(0.5, abs=0.03)
+    constant = cc.Measurement(np.tile(values[0], (40, 1)), sweep.prompts, names=sweep.names)
+    assert cc.Evidence().in_top(constant, constant.top(1), 2).verdict == "inconclusive"
+
+
+def test_the_prompts_needed_give_about_80_percent_power():
+    values = np.random.default_rng(6).normal(size=20)
+    needed = Region(low=0).units_needed(cc.interval(stats.zscore(values, ddof=1) + 0.3))
+    assert stats.nct.sf(stats.t.ppf(0.975, needed - 1), needed - 1, 0.3 * needed**0.5) == pytest.approx(0.8, abs=0.02)
+
+
+def test_holm_and_the_chance_p_value():
+    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
+    null = list(range(199))
+    assert [against_chance(x, null)[:2] for x in (500, 195, 194, 100)] == [
+        ("pass", 0.005),
+        ("pass", 0.025),
+        ("inconclusive", 0.03),
+        ("refuted", 0.5),
+    ]
+
+
+def test_subsample_means_vary_as_sampling_without_replacement_predicts():
+    values = np.random.default_rng(7).normal(size=100)
+    assert cc.subsample_means(values, 20, 4000).std() == pytest.approx(values.std(ddof=1) * (0.8 / 20) ** 0.5, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("value", "published", "verdict"),
+    [
+        (0.10744, "0.1074", "pass"),
+        (0.1075, "0.1074", "refuted"),
+        (0.1075, "0.11", "pass"),
+        (0.75, "75%", "pass"),
+        (0.7, "75%", "refuted"),
+        (0.04, "−0.04", "refuted"),
+        (" she", " Alice", "refuted"),
+    ],
+)
+def test_a_figure_reproduces_to_its_printed_precision(value, published, verdict):
+    assert cc.Evidence().reproduces(value, published).verdict == verdict
