@@ -17,7 +17,7 @@ DTYPES = {
     "float16": torch.float16,
 }
 # Large enough for the full matrix rate, small enough that the allocator reuses its blocks.
-_CPU_ROWS = 1536
+_CPU_ROWS = 1024
 _MOST_GPU_ROWS = 65_536
 
 

@@ -86,7 +86,7 @@ class Editor(Tap):
     fill: Callable[[Site], Tensor]
     """[1, row, width]: what is put in."""
     unedited: Callable[[Site], Tensor]
-    earlier: dict[Site, Tensor]
+    context: dict[Site, Tensor]
     """Keys and values of the rows before the first edit, which are not run again."""
 
     def __post_init__(self) -> None:
@@ -98,8 +98,6 @@ class Editor(Tap):
         site = (kind, layer)
         if kind == "resid":
             self._resid = value = value[self.plan.forks[layer]] if layer in self.plan.forks else value
-        if site in self.earlier:
-            return torch.cat([value, self.earlier[site].expand(len(value), -1, -1)], 1)
         if site not in self.plan.masks:
             return value
         rows = self.last if is_narrowed(self.network, kind, layer) else slice(None)
@@ -110,6 +108,9 @@ class Editor(Tap):
         block = self.network.blocks[layer]
         received = getattr(block, kind)(block.attention_norm((self._resid + self._sent)[:, rows]))
         return torch.where(self.plan.masks[site], self.network.per_head(received), value)
+
+    def earlier(self, layer: int) -> tuple[Tensor, Tensor] | None:
+        return (self.context["keys", layer], self.context["v", layer]) if self.context else None
 
     def _change_written(self, site: Site) -> Tensor:
         """How the senders' output to the residual stream differs with the fill in place."""

@@ -13,12 +13,16 @@ Site = tuple[str, int]
 class Tap:
     """Sees, and may replace, each activation: [variant, row, width].
 
-    The kinds are "resid", "q", "k", "v", then "queries", "keys" and "values" (as attention uses them,
-    after any rotation), "z", "neuron" and "mlp". One more "resid" follows the last layer.
+    The kinds are "resid", "q", "k", "v", then "queries" and "keys" (as attention uses them, after any
+    rotation), "z", "neuron" and "mlp". One more "resid" follows the last layer.
     """
 
     def __call__(self, kind: str, layer: int, value: Tensor) -> Tensor:
         return value
+
+    def earlier(self, layer: int) -> tuple[Tensor, Tensor] | None:
+        """Keys and values of any rows that come before the ones being run."""
+        return None
 
 
 class Recorder(Tap):
@@ -57,7 +61,7 @@ def forward(network: Network, rows: Rows, x: Tensor, tap: Tap, start: int = 0, s
             x, normed, blocks = x[:, last], normed[:, last], rows.last_blocks
             angles = angles and (angles[0][:, last], angles[1][:, last])
         q = tap("queries", layer, _rotate(network, tap("q", layer, block.q(normed)), angles))
-        z = tap("z", layer, blocks.attend(q, k, tap("values", layer, v), network.n_heads, block.score_scale))
+        z = tap("z", layer, blocks.attend(q, k, v, tap.earlier(layer), network.n_heads, block.score_scale))
         attended = x + block.o(z)
         neurons = tap("neuron", layer, block.neurons(x if network.parallel else attended))
         x = attended + tap("mlp", layer, block.down(neurons))

@@ -14,6 +14,7 @@ from torch.nn import functional
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.parts import Part
 
+_CACHED_FLOATS = 2**18
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 
 
@@ -200,7 +201,11 @@ def _tanh_gelu(x: Tensor) -> Tensor:
     if x.requires_grad or x.device.type != "cpu" or x.dtype != torch.float32:
         return functional.gelu(x, approximate="tanh")
     # The same function, as (1 + tanh u) / 2 = sigmoid 2u; torch's CPU tanh takes over three times as long.
-    return torch.addcmul(x.new_tensor(_GELU_SCALE), x, x, value=0.044715 * _GELU_SCALE).mul_(x).sigmoid_().mul_(x)
+    # It works in place, on slices that stay in the CPU's cache.
+    scale = x.new_tensor(_GELU_SCALE)
+    for some in x.view(-1).split(_CACHED_FLOATS):
+        some.mul_(torch.addcmul(scale, some, some, value=0.044715 * _GELU_SCALE).mul_(some).sigmoid_())
+    return x
 
 
 def _map_tensors(value: Any, change: Callable[[Tensor], Tensor]) -> Any:

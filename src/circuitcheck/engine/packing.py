@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from circuitcheck.engine.network import Network
 
-_QUERIES_PER_BLOCK = 32
+_QUERIES_PER_BLOCK = 16
 
 
 class Tree:
@@ -48,51 +48,74 @@ class Tree:
 
 
 @dataclass(frozen=True)
-class Blocks:
-    """Which rows each block of queries attends to."""
+class Keys:
+    """The rows that each block of queries may attend to."""
 
-    keys: Tensor
+    rows: Tensor
     """[block × key]"""
     mask: Tensor
-    """[block, 1, query, key], added to the scores."""
+    """[block, 1, 1, query, key], added to the scores."""
 
     @classmethod
-    def of(cls, network: Network, tree: Tree, queries: Sequence[int], outside: int = 0) -> Blocks:
-        longest = max(tree.positions) + 1
-        count = math.ceil(len(queries) / max(_QUERIES_PER_BLOCK, longest))
-        size = math.ceil(len(queries) / count)
-        padded = [*queries, *[queries[-1]] * (count * size - len(queries))]
+    def of(cls, network: Network, seen: Sequence[Sequence[int]], size: int) -> Keys:
+        """`seen` lists the rows for each query, and `size` queries make a block."""
         blocks = []
-        for start in range(0, len(padded), size):
-            seen = [tree.paths[row][: tree.positions[row] + 1] for row in padded[start : start + size]]
-            keys, columns = np.unique(np.fromiter(chain.from_iterable(seen), np.int64), return_inverse=True)
-            blocks.append((keys, np.repeat(np.arange(size), [len(path) for path in seen]), columns))
-        width = max(len(keys) for keys, _, _ in blocks)
-        table = np.zeros((count, width), np.int64)
-        mask = np.full((count, 1, size, width), -np.inf, np.float32)
-        for block, (keys, rows, columns) in enumerate(blocks):
+        for start in range(0, len(seen), size):
+            paths = seen[start : start + size]
+            keys, columns = np.unique(np.fromiter(chain.from_iterable(paths), np.int64), return_inverse=True)
+            blocks.append((keys, np.repeat(np.arange(size), [len(path) for path in paths]), columns))
+        table = np.zeros((len(blocks), max(len(keys) for keys, _, _ in blocks)), np.int64)
+        mask = np.full((len(blocks), 1, 1, size, table.shape[1]), -np.inf, np.float32)
+        for block, (keys, queries, columns) in enumerate(blocks):
             table[block, : len(keys)] = keys
-            mask[block, 0, rows, columns] = 0
-        # Rows kept elsewhere are appended to the tree's own, where negative numbers find them.
-        table %= len(tree) + outside
+            mask[block, 0, 0, queries, columns] = 0
         return cls(indices(network, table.ravel()), torch.from_numpy(mask).to(network.embedding))
 
-    def attend(self, q: Tensor, k: Tensor, v: Tensor, n_heads: int, scale: float) -> Tensor:
+
+@dataclass(frozen=True)
+class Blocks:
+    own: Keys
+    earlier: Keys
+    """Rows before the first edit. They are the same in every variant, so they are never copied per variant."""
+
+    @classmethod
+    def of(cls, network: Network, tree: Tree, queries: Sequence[int]) -> Blocks:
+        count = math.ceil(len(queries) / max(_QUERIES_PER_BLOCK, max(tree.positions) // 2))
+        size = math.ceil(len(queries) / count)
+        padded = [*queries, *[queries[-1]] * (count * size - len(queries))]
+        seen = [tree.paths[row][: tree.positions[row] + 1] for row in padded]
+        own = [[row for row in path if row >= 0] for path in seen]
+        earlier = [[~row for row in path if row < 0] for path in seen]
+        return cls(Keys.of(network, own, size), Keys.of(network, earlier, size))
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, earlier: tuple[Tensor, Tensor] | None, n_heads: int, scale: float
+    ) -> Tensor:
         """Each is [variant, row, head × d_head], with 1 for variants that do not differ yet."""
-        count, _, size, width = self.mask.shape
+        count, *_, size, _ = self.own.mask.shape
         variants, queries = max(len(q), len(k), len(v)), q.shape[1]
 
-        def in_blocks(x: Tensor, length: int) -> Tensor:
-            return x.expand(variants, -1, -1).reshape(variants * count, length, n_heads, -1).transpose(1, 2)
+        def by_block(x: Tensor) -> Tensor:
+            """To [block, head, variant, row, d_head]."""
+            return x.unflatten(1, (count, -1)).unflatten(-1, (n_heads, -1)).permute(1, 3, 0, 2, 4)
 
-        z = functional.scaled_dot_product_attention(
-            in_blocks(functional.pad(q, (0, 0, 0, count * size - queries)), size),
-            in_blocks(k.index_select(1, self.keys), width),
-            in_blocks(v.index_select(1, self.keys), width),
-            attn_mask=self.mask.repeat(variants, 1, 1, 1),
-            scale=scale,
+        def times(x: Tensor, y: Tensor) -> Tensor:
+            if y.shape[2] > 1:
+                return x @ y
+            return (x.flatten(2, 3) @ y[:, :, 0]).unflatten(2, (variants, size))  # One product for all variants.
+
+        q = by_block(functional.pad(q, (0, 0, 0, count * size - queries)).expand(variants, -1, -1)).contiguous()
+        sources = [(self.own, k, v), *([(self.earlier, *earlier)] if earlier else [])]
+        scores = [
+            torch.add(keys.mask, times(q, by_block(k.index_select(1, keys.rows)).contiguous().mT), alpha=scale)
+            for keys, k, _ in sources
+        ]
+        patterns = torch.cat(scores, -1).softmax(-1).split([each.shape[-1] for each in scores], -1)
+        z, *rest = (
+            times(pattern, by_block(v.index_select(1, keys.rows)))
+            for pattern, (keys, _, v) in zip(patterns, sources, strict=True)
         )
-        return z.transpose(1, 2).reshape(variants, count * size, -1)[:, :queries].contiguous()
+        return sum(rest, z).permute(2, 0, 3, 1, 4).reshape(variants, count * size, -1)[:, :queries].contiguous()
 
 
 @dataclass(frozen=True)
@@ -106,12 +129,12 @@ class Rows:
     last_blocks: Blocks | None
 
     @classmethod
-    def of(cls, network: Network, tree: Tree, last: Sequence[int] = (), outside: int = 0) -> Rows:
+    def of(cls, network: Network, tree: Tree, last: Sequence[int] = ()) -> Rows:
         return cls(
             positions=indices(network, tree.positions),
-            blocks=Blocks.of(network, tree, range(len(tree)), outside),
+            blocks=Blocks.of(network, tree, range(len(tree))),
             last=indices(network, last) if last else None,
-            last_blocks=Blocks.of(network, tree, last, outside) if last else None,
+            last_blocks=Blocks.of(network, tree, last) if last else None,
         )
 
 

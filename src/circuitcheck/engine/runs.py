@@ -15,7 +15,7 @@ from circuitcheck.engine.jobs import Case, Job
 from circuitcheck.engine.network import Network
 from circuitcheck.engine.packing import Rows, Tree, indices, new_tokens, split_evenly
 
-_ROWS_PER_VARIANT = 96
+_ROWS_PER_VARIANT = 64
 """Fewer than this, and the unedited pass and the last layer become small, slow products."""
 _UNEDITED = -1
 
@@ -111,13 +111,13 @@ def _run_batch(
             _UNEDITED if at not in edited else donor[case.donor_position(at)] if donor else min(at, 1)
             for at in range(first, len(own))
         ]
-        before = [earlier.setdefault(row, -1 - len(earlier)) for row in own[:first]]
+        before = [earlier.setdefault(row, ~len(earlier)) for row in own[:first]]
         last.append(live.add(zip(own[first:], sources, strict=True), after=before)[-1])
 
     starts = {plan.start for plan in plans}
     sites = {("resid", start) for start in starts}
-    if earlier:
-        sites |= {(kind, layer) for kind in ("keys", "values") for layer in range(min(starts), network.n_layers)}
+    attended = {(kind, layer) for kind in ("keys", "v") for layer in range(min(starts), network.n_layers) if earlier}
+    sites |= attended
     if job.fill == "donor" or plans[0].senders:
         sites |= edited_sites(job)
     recorder, base_rows = Recorder(sites), Rows.of(network, base)
@@ -126,8 +126,8 @@ def _run_batch(
 
     own_rows, source_rows = indices(network, live.labels).T
     is_edited, source_rows = (source_rows != _UNEDITED)[:, None], source_rows.clamp(min=0)
-    earlier_rows = indices(network, list(reversed(earlier)))
-    context = {site: recorder.seen.pop(site)[:, earlier_rows] for site in sites if site[0] in ("keys", "values")}
+    earlier_rows = indices(network, list(earlier))
+    context = {site: recorder.seen[site][:, earlier_rows] for site in attended}
 
     def unedited(site: Site) -> Tensor:
         return recorder.seen[site][:, own_rows]
@@ -138,7 +138,7 @@ def _run_batch(
             return network.embedding.new_zeros(1, len(live), 1)
         return (recorder.seen[site] if job.fill == "donor" else means[site][None])[:, source_rows]
 
-    rows, last_rows = Rows.of(network, live, last, outside=len(earlier)), indices(network, last)
+    rows, last_rows = Rows.of(network, live, last), indices(network, last)
     for plan in plans:
         editor = Editor(network, plan, is_edited, last_rows, fill, unedited, context)
         x = forward(network, rows, unedited(("resid", plan.start)), editor, start=plan.start)
