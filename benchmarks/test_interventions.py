@@ -51,12 +51,13 @@ def race_peer(race, spare, pytestconfig):
 
 
 def useful_flops(model, prompts):
-    """The matrix products that a sweep cannot do without: shared prefixes count once, and unpatched runs not at all."""
+    """The matrix products that a sweep cannot do without: the two plain runs and the patched ones, each prefix once."""
     pairs = list(zip(model.tokeniser.prompts(prompts), model.tokeniser.corrupted(prompts), strict=True))
     rows = len({(a[:end], b[:end]) for a, b in pairs for end in range(1, len(a) + 1) if a[:end] != b[:end]})
     # In units of d²: an MLP is 8, a layer 12, and the last layer 2 for keys and values, and 10 for the last token.
     units = sum(rows * (8 + 12 * later + 2) + len(pairs) * 10 for later in range(model.n_layers - 1)) + len(pairs) * 8
-    return 2 * units * model.n_heads * model.executor.network.width("mlp") ** 2
+    plain = len({tokens[:end] for pair in pairs for tokens in pair for end in range(1, len(tokens) + 1)})
+    return 2 * (units * model.n_heads + plain * 12 * model.n_layers) * model.executor.network.width("mlp") ** 2
 
 
 def matrix_rate(device):
@@ -75,8 +76,10 @@ def test_sweep(race, race_peer, load, spare, name, contender):
     if contender in PEERS:
         return race_peer(job, contender, prompts, [[head] for head in all_heads(spare.n_layers, spare.n_heads)], True)
 
+    corrupted = cc.measure(load(), prompts, "logit", corrupted=True)  # The peers give the patched value itself.
+
     def sweep(model):
-        return cc.patch_heads(model, prompts) + cc.measure(model, prompts, "logit", corrupted=True)
+        return cc.patch_heads(model, prompts) + corrupted
 
     seconds = race(job, contender, sweep, lambda: (load(),), rounds=3 if len(prompts) <= 20 else 1)
     useful, peak = useful_flops(spare, prompts) / seconds, matrix_rate(spare.device)

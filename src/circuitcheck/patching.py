@@ -10,7 +10,7 @@ from circuitcheck.errors import CircuitcheckError
 from circuitcheck.interventions import Edit, Roles, patch
 from circuitcheck.measurement import Measurement
 from circuitcheck.parts import HEAD_INPUTS, Names, Part, all_heads, parse_parts
-from circuitcheck.predictions import measure, measure_each
+from circuitcheck.predictions import measure_each
 from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.queries import Metric, edited_items
 
@@ -97,7 +97,7 @@ def _effects(
         raise CircuitcheckError("there is no path to patch: a receiver must be in a later layer than its sender")
     if edits[0].method not in ("restore", "corrupt"):
         raise CircuitcheckError(f"expected a patch(...), found {edits[0]}")
-    restore = edits[0].method == "restore"
-    change = measure_each(model, prompts, metric, edits) - measure(model, prompts, metric, corrupted=restore)
-    values = (change.values if restore else -change.values).reshape(len(prompts), *shape)
-    return Measurement(values, prompts, "patching effect", change.unit, tuple(map(str, names)) if shape else ())
+    scores = measure_each(model, prompts, metric, [replace(edits[0], parts=(), to=()), *edits])
+    change = scores.values[:, 1:] - scores.values[:, :1]
+    values = (change if edits[0].method == "restore" else -change).reshape(len(prompts), *shape)
+    return Measurement(values, prompts, "patching effect", scores.unit, tuple(map(str, names)) if shape else ())

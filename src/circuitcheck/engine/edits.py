@@ -23,6 +23,10 @@ def changed_parts(variant: Variant) -> tuple[Part, ...]:
     return variant.receivers or variant.parts
 
 
+def first_layer(network: Network, variant: Variant) -> int:
+    return min((part.layer for part in changed_parts(variant)), default=network.n_layers)
+
+
 @dataclass(frozen=True)
 class Plan:
     """Some variants that start in the same layer, ready to run on any prompts."""
@@ -42,7 +46,7 @@ class Plan:
     @classmethod
     def of(cls, network: Network, members: Sequence[int], variants: Sequence[Variant]) -> Plan:
         chosen = [variants[member] for member in members]
-        paths = bool(chosen[0].receivers)
+        paths = any(variant.receivers for variant in chosen)
         branch_of = [0] * len(chosen)
         forks: dict[int, Tensor] = {}
         masks: dict[Site, Tensor] = {}
@@ -60,7 +64,8 @@ class Plan:
             numbers = {key: number for number, key in enumerate(parents)}
             branch_of = [numbers[key] for key in keys]
         senders = _masks(network, [variant.parts for variant in chosen]) if paths else {}
-        return cls(indices(network, members), layers[0], forks, masks, senders, indices(network, branch_of))
+        start = first_layer(network, chosen[0])
+        return cls(indices(network, members), start, forks, masks, senders, indices(network, branch_of))
 
 
 def _masks(network: Network, branches: Sequence[Iterable[Part]]) -> dict[Site, Tensor]:

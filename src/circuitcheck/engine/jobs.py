@@ -30,7 +30,7 @@ class Item(NamedTuple):
 
 
 class Variant(NamedTuple):
-    """One intervention, run on every case."""
+    """One intervention, run on every case. With no parts it is the unedited run, which costs nothing more."""
 
     parts: tuple[Part, ...]
     receivers: tuple[Part, ...] = ()

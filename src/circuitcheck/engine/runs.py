@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuitcheck.engine.edits import Editor, Plan, changed_parts
+from circuitcheck.engine.edits import Editor, Plan, changed_parts, first_layer
 from circuitcheck.engine.forward import Recorder, Site, Tap, embed, forward
 from circuitcheck.engine.jobs import Case, Job
 from circuitcheck.engine.network import Network
@@ -73,7 +73,7 @@ def edited_states(space: Workspace, cases: Sequence[Case], job: Job, means: dict
     """[case, variant, d_model]: what the unembedding reads at the last token."""
     network = space.network
     order = sorted(range(len(job.variants)), key=lambda index: changed_parts(job.variants[index]))
-    groups = [list(same) for _, same in groupby(order, key=lambda index: changed_parts(job.variants[index])[0].layer)]
+    groups = [list(same) for _, same in groupby(order, key=lambda index: first_layer(network, job.variants[index]))]
 
     added = new_tokens([case.tokens for case in cases])
     live = [min(new, len(case.tokens) - _first_change(case)) for new, case in zip(added, cases, strict=True)]
@@ -118,7 +118,7 @@ def _run_batch(
     sites = {("resid", start) for start in starts}
     attended = {(kind, layer) for kind in ("keys", "v") for layer in range(min(starts), network.n_layers) if earlier}
     sites |= attended
-    if job.fill == "donor" or plans[0].senders:
+    if job.fill == "donor":
         sites |= edited_sites(job)
     recorder, base_rows = Recorder(sites), Rows.of(network, base)
     depth = max(layer + (kind != "resid") for kind, layer in sites)
