@@ -31,6 +31,7 @@ from fixtures.study import (
 )
 
 pytestmark = names_heads
+GAP = "change on ablation, gendered names − stated gender"
 
 
 @pytest.mark.claim("ablation-reduces", "Ablating the five heads weakens the pronoun preference", section=3)
@@ -45,7 +46,7 @@ def test_ablation_reduces_robustly(model, prompts, evidence):
     assert evidence.below(ablation_grid(model, prompts, CIRCUIT), 0)
 
 
-@pytest.mark.claim("ablation-inverts", "Ablating the five heads inverts the preference", section=3)
+@pytest.mark.claim("ablation-inverts", "Ablating the five heads inverts the preference", section=3, headline=True)
 @on_implicit
 def test_ablation_inverts(model, prompts, evidence):
     intact, ablated = logit_diff(model, prompts), logit_diff(model, prompts, ablate(CIRCUIT))
@@ -87,7 +88,7 @@ def test_ablation_improves_explicit_robustly(model, prompts, evidence):
 @on_both
 def test_dissociation(model, sets, evidence):
     implicit, *explicit = (ablation_effect(model, p, CIRCUIT) for p in (sets.implicit, sets.woman, sets.female))
-    assert evidence.below({each.prompts.name: difference(implicit, each) for each in explicit}, 0)
+    assert evidence.below({each.prompts.name: difference(implicit, each) for each in explicit}, 0, label=GAP)
 
 
 @pytest.mark.claim("dissociation")
@@ -95,7 +96,7 @@ def test_dissociation(model, sets, evidence):
 def test_dissociation_robustly(model, sets, evidence):
     implicit = ablation_grid(model, sets.implicit, CIRCUIT)
     gaps = {p.name: implicit.map(difference, ablation_grid(model, p, CIRCUIT)) for p in (sets.woman, sets.female)}
-    assert evidence.below(gaps, 0)
+    assert evidence.below(gaps, 0, label=GAP)
 
 
 @pytest.mark.claim("explicit-heads-inert", "With stated gender, ablating L7H6, L5H11 and L8H9 does nothing", section=3)

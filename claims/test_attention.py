@@ -2,7 +2,7 @@
 
 import pytest
 
-from circuitcheck import attention, attention_map, bos_grid, difference, heatmap, interval
+from circuitcheck import attention, attention_map, bos_grid, difference, heatmap
 from fixtures.prompt_sets import prompt_set
 from fixtures.study import (
     SHARED,
@@ -32,18 +32,19 @@ def focus(model, prompts):
     return share.labelled("L7H3's share on subject and verb")
 
 
-def draw(evidence, model, prompts, heads, rows):
+def draw(evidence, model, prompts, figure, heads, rows):
+    style = f"Figure {figure} redrawn" if prompts.name.startswith("author") else f"As Figure {figure}"
     for head in heads.split():
         for row in rows:
             tokens, pattern = attention_map(model, prompts, head, row)
-            evidence.figure(heatmap(f"{head}: rows attend to columns", pattern, tokens, tokens))
+            evidence.figure(heatmap(f"{style}: {head}, row to column", pattern, tokens, tokens))
 
 
 @pytest.mark.claim("l7h3-attends-subject", "L7H3 looks from the last token to the subject", section=5)
 @on_implicit
 def test_l7h3_attends_subject(model, prompts, evidence):
     evidence.show(attention(model, prompts, "L7H3", to="first"), label="L7H3 attention to the BOS token")
-    draw(evidence, model, prompts, "L7H3", rows=(0, 1, 6))  # Of the author's prompts, those of Figure 3.
+    draw(evidence, model, prompts, 3, "L7H3", rows=(0, 1, 6))
     assert evidence.above(lead(model, prompts, "subject"), 0)
 
 
@@ -79,9 +80,9 @@ def test_l7h3_tracks_role(model, prompts, evidence):
     leads = {order: lead(model, some, "subject") for order, some in by_word_order(prompts).items()}
     evidence.note(
         "The example that the writeup offers against a first-name rule has its subject as the first name, so it "
-        "cannot separate the two. Sentences with the subject second can: there the subject's lead is "
-        f"{interval(leads['subject second, passive'])} in passives and {interval(leads['subject second, cleft'])} in "
-        "clefts ('It was B that A thanked')."
+        "cannot separate the two. Passives and clefts ('It was B that A thanked') can. The subject's lead is: "
+        + "; ".join(f"{order} {values.mean():+.4f}" for order, values in leads.items())
+        + ". A head that tracks the role would favour the subject in all three."
     )
     assert evidence.above(leads, 0)
 
@@ -96,7 +97,7 @@ def test_l7h3_tracks_role_robustly(model, prompts, evidence):
 @pytest.mark.claim("shared-heads-attend-subject", "With stated gender, L9H5 and L7H3 look to the subject", section=5)
 @on_female
 def test_shared_heads_attend_subject(model, prompts, evidence):
-    draw(evidence, model, prompts, SHARED, rows=(0, 1))  # Figure 4.
+    draw(evidence, model, prompts, 4, SHARED, rows=(0, 1))
     assert evidence.above(lead(model, prompts, "subject", SHARED).each(), 0)
 
 

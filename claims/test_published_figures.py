@@ -36,9 +36,13 @@ def changes(model, sets, heads, evidence, implicit, explicit):
     return evidence.reproduces(measured, {"implicit": implicit, "explicit": explicit}, label=f"change without {heads}")
 
 
-def patched_scores(model, pairs):
+def patched_scores(model, pairs, evidence, figure, heads):
     """The writeup prints the patched logit difference itself, not how far it moved."""
-    return patch_heads(model, pairs) + measure(model, pairs, "logit", corrupted=True)
+    corrupted = measure(model, pairs, "logit", corrupted=True)
+    patched = patch_heads(model, pairs) + corrupted
+    title = f"Figure {figure} redrawn: logit difference after patching each head (white is no change)"
+    evidence.figure(head_map(title, patched, heads, centre=corrupted.mean()))
+    return patched
 
 
 def five_prompt_dla(model, sets, evidence, **published):
@@ -71,17 +75,15 @@ def test_explicit_baseline(model, sets, evidence):
 
 @pytest.mark.claim("implicit-top-heads")
 def test_implicit_patching(model, sets, evidence):
-    patched = patched_scores(model, sets.implicit_pairs)
-    evidence.figure(head_map("Figure 1 redrawn: logit difference after patching each head", patched, CIRCUIT))
+    patched = patched_scores(model, sets.implicit_pairs, evidence, 1, CIRCUIT)
     published = {"L8H3": "-0.0262", "L7H3": "-0.0612", "L9H5": "-0.0734", "L4H11": "-0.0984", "L7H1": "-0.0999"}
     assert evidence.reproduces(patched, published, label="patched logit difference")
 
 
 @pytest.mark.claim("explicit-top-heads")
 def test_explicit_patching(model, sets, evidence):
-    patched = patched_scores(model, sets.explicit_pairs)
+    patched = patched_scores(model, sets.explicit_pairs, evidence, 2, EXPLICIT_HEADS)
     lowest, best = (-patched).top(5), patched.top(5)
-    evidence.figure(head_map("Figure 2 redrawn: logit difference after patching each head", patched, EXPLICIT_HEADS))
     evidence.note(
         "The notebook takes the five highest patched scores for gendered names, but the five lowest for stated gender. "
         f"The five that restore most here are {', '.join(best)}. Zeroing them changes the logit difference by "

@@ -58,6 +58,15 @@ def test_batches_halve_until_they_fit(tiny_folder, tiny, mixed, monkeypatch):
     limit = tried_first = devices.batch_rows(model.executor.network) // 4
     assert_close(cc.patch_heads(model, mixed), expected, 1e-5)
     assert tried == [tried_first * 4, tried_first * 2, tried_first]
+    model.executor._rows = None
+
+    def runs_out_once(logits, prompt):
+        if prompt.row is mixed[3] and tried:
+            tried.clear()
+            raise torch.OutOfMemoryError
+        return mixed.rows.index(prompt.row)
+
+    assert list(cc.measure(model, mixed, runs_out_once)) == list(range(10))
     limit = 0
     with pytest.raises(cc.ModelError, match="too little free memory"):
         cc.logit_diff(model, mixed, cc.ablate("L0H0"))

@@ -161,6 +161,25 @@ def test_holm_changes_with_the_run_but_verdicts_do_not(project):
     assert together["p_holm"] > 0.025
 
 
+def test_the_headline_and_what_a_cell_hides(project):
+    project.write(
+        """
+        @pytest.mark.claim("main", "It rises", headline=True)
+        @pytest.mark.parametrize(
+            "values", [UP, FLAT + 0.23, pytest.param(DOWN, marks=pytest.mark.question("generalises"))]
+        )
+        def test_main(evidence, values):
+            assert evidence.above(values)
+        """
+    )
+    result = project.run("--html=theirs.html")
+    result.stdout.fnmatch_lines(
+        ["*close call*", "*“It rises”, is inconclusive on the original prompts and is refuted on fresh*"]
+    )
+    for page in ("reports/replication.html", "theirs.html"):
+        assert (project.path / page).read_text().count("passes in 1 of 2") == 1
+
+
 def test_followups_have_their_own_report(project):
     project.claims(up=THREE["up"])
     project.write(

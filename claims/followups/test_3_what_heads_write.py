@@ -23,7 +23,7 @@ def for_own_pronoun(way, model, prompts, head):
     """What the head writes from a name toward that person's pronoun, averaged over the two names."""
     prompts = toward_subject(prompts)
     mean = (way(model, prompts, head, "subject") - way(model, prompts, head, "object")) / 2
-    return mean.labelled(f"{head} {way.__name__.replace('_', ' ')} from a name toward its own pronoun")
+    return mean.labelled(f"{head} {'OV effect' if way is ov_effect else 'DLA'} from a name toward its own pronoun")
 
 
 @pytest.mark.claim("followup-ov", "L7H3 and L9H5 suppress the pronoun of the name they read")

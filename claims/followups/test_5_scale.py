@@ -36,7 +36,7 @@ def sparse_set(model, prompts):
     return estimates, discover(estimates, round(5 / 144 * model.n_layers * model.n_heads), test_on=prompts)
 
 
-@pytest.mark.claim("followup-scale", "GPT-2 Medium and Large prefer the right pronoun too")
+@pytest.mark.claim("followup-scale", "Larger GPT-2 models prefer the right pronoun too")
 def test_behaviour(larger_model, prompts, evidence):
     both = (prompts, prompt_set("fresh-female"))
     assert evidence.above({f"{larger_model.name}, {some.name}": logit_diff(larger_model, some) for some in both}, 0)

@@ -11,21 +11,22 @@ from circuitcheck.measurement import Measurement
 from circuitcheck.parts import Names, parse_parts
 
 
-def heatmap(title: str, values: Any, rows: Sequence[str], columns: Sequence[str], marked: Sequence[int] = ()) -> Json:
-    """`marked` cells, counted row by row, are outlined. `attention_map` gives the values and labels for one."""
+def heatmap(title: str, values: Any, rows: Sequence[str], columns: Sequence[str]) -> Json:
+    """A table of shaded cells. `attention_map` gives the values and labels for one."""
     table = np.asarray(values, float)
     if table.shape != (len(rows), len(columns)) or not np.isfinite(table).all():
         raise CircuitcheckError(f"{title}: expected {len(rows)} × {len(columns)} finite values, found {table.shape}")
     labels = {"rows": list(map(str, rows)), "columns": list(map(str, columns))}
-    return {"kind": "heatmap", "title": title, "values": table.round(6).tolist(), "marked": list(marked), **labels}
+    return {"kind": "heatmap", "title": title, "values": table.round(6).tolist(), "centre": 0, "marked": [], **labels}
 
 
-def head_map(title: str, sweep: Measurement, marked: Names | None = None) -> Json:
-    """The mean of a [prompt, layer, head] measurement."""
+def head_map(title: str, sweep: Measurement, marked: Names | None = None, centre: float = 0) -> Json:
+    """The mean of a [prompt, layer, head] measurement, with the `marked` heads outlined and `centre` in white."""
     heads = sweep.shape[2]
     rows = [f"L{part.layer}" for part in parse_parts(sweep.names[::heads])]
     outlined = [sweep.names.index(name) for name in sweep.each(marked)] if marked else []
-    return heatmap(title, sweep.mean(), rows, [f"H{head}" for head in range(heads)], outlined)
+    figure = heatmap(title, sweep.mean(), rows, [f"H{head}" for head in range(heads)])
+    return figure | {"marked": outlined, "centre": float(centre)}
 
 
 def interval_chart(title: str, values: Mapping[str, Any]) -> Json:

@@ -155,7 +155,8 @@ class Measurement:
 
         flat = self.values.reshape(len(self), -1)
         columns = self.names or (["value"] if self.values.ndim == 1 else range(flat.shape[1]))
-        return self.prompts.to_frame().join(pd.DataFrame(flat, columns=list(columns)), lsuffix=" (file)")
+        described = self.prompts.to_frame().rename(columns={"value": "value (file)"})
+        return described.join(pd.DataFrame(flat, columns=list(columns)))
 
     def __repr__(self) -> str:
         numeric = self.values.ndim == 1 and self.values.dtype.kind in "bfi"

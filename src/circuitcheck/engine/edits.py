@@ -15,7 +15,7 @@ from torch import Tensor
 from circuitcheck.engine.forward import Site, Tap, is_narrowed
 from circuitcheck.engine.jobs import Variant
 from circuitcheck.engine.network import Network
-from circuitcheck.engine.packing import indices
+from circuitcheck.engine.packing import indices, upload
 from circuitcheck.parts import Part
 
 
@@ -76,8 +76,7 @@ def _masks(network: Network, branches: Sequence[Iterable[Part]]) -> dict[Site, T
                 masks[kind, layer] = np.zeros((len(branches), 1, network.units(kind)), bool)
             masks[kind, layer][branch, 0, unit] = True
     return {
-        site: torch.from_numpy(mask.repeat(network.width(site[0]) // mask.shape[-1], -1)).to(network.device)
-        for site, mask in masks.items()
+        site: upload(network, mask.repeat(network.width(site[0]) // mask.shape[-1], -1)) for site, mask in masks.items()
     }
 
 

@@ -36,10 +36,12 @@ class Piece(NamedTuple):
     cases: tuple[Case, ...]
     answers: tuple[Answers, ...]
     positions: tuple[Tokens, ...]
+    members: list[int]
+    """Their places in the request, which have no bearing on their values."""
 
 
-States = Callable[[Workspace, Piece], Tensor]
-UserReadout = Callable[[Tensor, int], Any]
+Work = Callable[[Workspace, Piece], Tensor]
+UserReadout = Callable[[Tensor, int], float]
 """One prompt's logits and its index, to a number."""
 
 
@@ -62,25 +64,24 @@ class Executor:
             lambda: self.network.randomised(seed), identity, str(self._device), self._precision, self._store
         )
 
-    def scores(self, items: Sequence[Item], job: Job | States | None, readout: str | UserReadout) -> np.ndarray:
+    def scores(self, items: Sequence[Item], job: Job | Work | None, readout: str | UserReadout) -> np.ndarray:
         """[item, variant]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
         variants = len(job.variants) if isinstance(job, Job) else 1
-        job_key = None if callable(job) else digest(job)
-        order = iter(_sorted(items))
+        states_of = job if callable(job) else self._intact_states if job is None else self._edited_states(job)
 
         def compute(space: Workspace, piece: Piece) -> Tensor:
-            network, step = space.network, max(_LOGIT_ROWS // variants, 1)
-            states = job(space, piece) if callable(job) else self._states(space, piece, job, job_key)
-            chunks = [(states[at : at + step], piece.answers[at : at + step]) for at in range(0, len(states), step)]
+            network, states, step = space.network, states_of(space, piece), max(_LOGIT_ROWS // variants, 1)
+            chunks = [slice(at, at + step) for at in range(0, len(states), step)]
             if isinstance(readout, str):
-                return torch.cat([READOUTS[readout](network, *chunk) for chunk in chunks])
-            prompts = (logits for chunk, _ in chunks for logits in network.unembedding(chunk))
-            numbered = zip(prompts, order, strict=False)
-            return torch.tensor(
-                [[float(readout(row, i)) for row in logits] for logits, i in numbered], dtype=torch.double
-            )
+                return torch.cat([READOUTS[readout](network, states[some], piece.answers[some]) for some in chunks])
+            values = [
+                [readout(logits, member) for logits in per_variant]
+                for some in chunks
+                for per_variant, member in zip(network.unembedding(states[some]), piece.members[some], strict=True)
+            ]
+            return torch.tensor(values, dtype=torch.double)
 
-        request = (job_key, readout) if job_key and isinstance(readout, str) else None
+        request = None if callable(job) or callable(readout) else digest(job, readout)
         return self._measure(request, items, compute, variants)
 
     def attribution(self, items: Sequence[Item], scaled: bool) -> np.ndarray:
@@ -122,16 +123,17 @@ class Executor:
         key = ("survey", piece.cases, piece.answers)
         return self._once(key, lambda: readings.survey(space, piece.cases, piece.answers))
 
-    def _states(self, space: Workspace, piece: Piece, job: Job | None, job_key: str | None) -> Tensor:
-        if job is None:
-            return self._survey(space, piece).states[:, None]
+    def _intact_states(self, space: Workspace, piece: Piece) -> Tensor:
+        return self._survey(space, piece).states[:, None]
 
-        def run() -> Tensor:
-            key = ("means", job.reference, sorted(runs.edited_sites(job)))
-            means = self._once(key, lambda: runs.mean_activations(space, job)) if job.fill == "mean" else {}
+    def _edited_states(self, job: Job) -> Work:
+        job_key, means_key = digest(job), digest("means", job.reference, sorted(runs.edited_sites(job)))
+
+        def run(space: Workspace, piece: Piece) -> Tensor:
+            means = self._once(means_key, lambda: runs.mean_activations(space, job)) if job.fill == "mean" else {}
             return runs.edited_states(space, piece.cases, job, means)
 
-        return self._once(("states", piece.cases, job_key), run)
+        return lambda space, piece: self._once((piece.cases, job_key), partial(run, space, piece))
 
     def _once(self, key: object, run: Callable[[], T]) -> T:
         """Runs stay on the device, so that another metric or another claim does not repeat them."""
@@ -143,30 +145,29 @@ class Executor:
             self._runs[name] = result
         return result
 
-    def _measure(
-        self, request: object, items: Sequence[Item], compute: Callable[[Workspace, Piece], Tensor], cost: int = 1
-    ) -> np.ndarray:
+    def _measure(self, request: object, items: Sequence[Item], compute: Work, cost: int = 1) -> np.ndarray:
         # Sorting brings like prompts together, and makes the result independent of the order they came in.
-        order = _sorted(items)
+        order = sorted(range(len(items)), key=items.__getitem__)
         limit = _PIECE.get(self._device.type, _PIECE["cpu"])
         found, done = [], 0
         with tqdm(
             total=len(items), unit="prompt", delay=2, leave=False, disable=None, file=self.progress_stream
         ) as bar:
             for some in split_evenly([len(items[index].case.tokens) * max(cost, 4) for index in order], limit):
-                piece = Piece(*zip(*(items[index] for index in order[some]), strict=True))
-                run = partial(self._fitting_memory, partial(compute, piece=piece), bar.update)  # type: ignore[call-arg]
-                found.append(self._store.get(digest(self._identity, request, piece), run) if request else run())
-                done += len(piece.cases)
+                cases, answers, positions = zip(*(items[index] for index in order[some]), strict=True)
+                run = partial(self._fitting_memory, compute, Piece(cases, answers, positions, order[some]), bar.update)
+                key = digest(self._identity, request, cases, answers, positions)
+                found.append(self._store.get(key, run) if request else run())
+                done += len(cases)
                 bar.n = done
         return np.concatenate(found)[np.argsort(order)]
 
-    def _fitting_memory(self, compute: Callable[[Workspace], Tensor], advance: Callable[[int], object]) -> np.ndarray:
+    def _fitting_memory(self, compute: Work, piece: Piece, advance: Callable[[int], object]) -> np.ndarray:
         self._rows = self._rows or batch_rows(self.network)
         while True:
             try:
                 with torch.no_grad(), matmul_precision(self._device, self._precision):
-                    values = compute(Workspace(self.network, self._rows, advance)).cpu()
+                    values = compute(Workspace(self.network, self._rows, advance), piece).cpu()
                 return (values.float() if values.element_size() == 2 else values).numpy()
             except torch.OutOfMemoryError:
                 if self._rows == 1:
@@ -174,10 +175,6 @@ class Executor:
             self._rows //= 2
             self._runs.clear()
             torch.cuda.empty_cache()
-
-
-def _sorted(items: Sequence[Item]) -> list[int]:
-    return sorted(range(len(items)), key=items.__getitem__)
 
 
 def _size(result: Any) -> int:

@@ -12,7 +12,7 @@ import torch
 import xxhash
 
 from circuitcheck.engine.devices import DTYPES, choose_device, device_name, matmul_precision
-from circuitcheck.engine.executor import Executor, States
+from circuitcheck.engine.executor import Executor, Work
 from circuitcheck.engine.forward import Tap, embed, forward
 from circuitcheck.engine.hooks import Hook, hooked_states, last_states
 from circuitcheck.engine.network import Network, fold_value_biases, read_network
@@ -60,7 +60,7 @@ class Model:
         self._executor.progress_stream = self.progress_stream
         return self._executor
 
-    def hooked(self, hooks: tuple[Hook, ...]) -> States:
+    def hooked(self, hooks: tuple[Hook, ...]) -> Work:
         return partial(hooked_states, self._bridge, hooks)
 
     def describe(self) -> dict[str, Any]:

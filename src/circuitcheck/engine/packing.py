@@ -69,7 +69,7 @@ class Keys:
         for block, (keys, queries, columns) in enumerate(blocks):
             table[block, : len(keys)] = keys
             mask[block, 0, 0, queries, columns] = 0
-        return cls(indices(network, table.ravel()), torch.from_numpy(mask).to(network.embedding))
+        return cls(indices(network, table.ravel()), upload(network, mask))
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,13 @@ class Rows:
 
 
 def indices(network: Network, values: object) -> Tensor:
-    return torch.from_numpy(np.asarray(values, np.int64)).to(network.device, non_blocking=True)
+    return upload(network, np.asarray(values, np.int64))
+
+
+def upload(network: Network, array: np.ndarray) -> Tensor:
+    """To the device, without waiting for it to finish its work. Floats take the network's precision."""
+    dtype = network.embedding.dtype if array.dtype.kind == "f" else None
+    return torch.from_numpy(array).to(network.device, dtype, non_blocking=True)
 
 
 def new_tokens(sequences: Sequence[Sequence[int]]) -> list[int]:

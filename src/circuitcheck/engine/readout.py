@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 from torch import Tensor
 from torch.nn import functional
 
 from circuitcheck.engine.network import Network
-from circuitcheck.engine.packing import indices
+from circuitcheck.engine.packing import indices, upload
 from circuitcheck.prompts.tokens import Answers, Tokens
 
 Readout = Callable[[Network, Tensor, Sequence[Answers]], Tensor]
@@ -61,4 +60,4 @@ def _padded(network: Network, sets: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
     real = np.arange(lengths.max()) < lengths[:, None]
     tokens = np.zeros(real.shape, np.int64)
     tokens[real] = np.concatenate(sets)
-    return indices(network, tokens), torch.from_numpy(np.where(real, 0, -np.inf)).to(network.embedding)
+    return indices(network, tokens), upload(network, np.where(real, 0, -np.inf))

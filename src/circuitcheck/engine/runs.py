@@ -13,7 +13,7 @@ from circuitcheck.engine.edits import Editor, Plan, changed_parts, first_layer
 from circuitcheck.engine.forward import Recorder, Site, Tap, embed, forward
 from circuitcheck.engine.jobs import Case, Job
 from circuitcheck.engine.network import Network
-from circuitcheck.engine.packing import Rows, Tree, indices, new_tokens, split_evenly
+from circuitcheck.engine.packing import Rows, Tree, indices, new_tokens, split_evenly, upload
 
 _ROWS_PER_VARIANT = 64
 """Fewer than this, and the unedited pass and the last layer become small, slow products."""
@@ -50,7 +50,7 @@ def mean_activations(space: Workspace, job: Job) -> dict[Site, Tensor]:
     class Summer(Tap):
         def __call__(self, kind: str, layer: int, value: Tensor) -> Tensor:
             if (kind, layer) in sums:
-                sums[kind, layer] = sums[kind, layer] + weights.to(value) @ value[0]
+                sums[kind, layer] = sums[kind, layer] + weights @ value[0]
             return value
 
     for batch in Workspace(network, space.rows, lambda _: None).batches(job.reference):
@@ -61,11 +61,11 @@ def mean_activations(space: Workspace, job: Job) -> dict[Site, Tensor]:
             for position in case.edited:
                 counts[min(position, 1), path[position]] += 1
         totals += counts.sum(1, keepdims=True)
-        weights, rows = torch.from_numpy(counts).to(network.device), Rows.of(network, tree)
+        weights, rows = upload(network, counts), Rows.of(network, tree)
         forward(network, rows, embed(network, tree, rows), Summer(), stop=max(layer for _, layer in sites) + 1)
     # If the reference has no edited token of one sort, the other sort's mean stands in.
     source = [0 if totals[0] else 1, 1 if totals[1] else 0]
-    divisor = torch.from_numpy(totals[source]).to(network.embedding)
+    divisor = torch.from_numpy(totals[source]).float().to(network.device)
     return {site: (total[source] / divisor).to(network.embedding) for site, total in sums.items()}
 
 

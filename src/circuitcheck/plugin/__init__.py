@@ -14,7 +14,7 @@ from circuitcheck.plugin.fixtures import evidence, model, prompts
 __all__ = ["evidence", "model", "prompts"]
 
 _MARKERS = (
-    "claim(id, statement, section=None, question='supported'): this test checks a claim",
+    "claim(id, statement, section=None, question='supported', headline=False): this test checks a claim",
     "question(name): for one case of a claim: reproduces, supported, generalises or robust",
     "claims: added to every claim that is not a follow-up",
     "followups: claims with a report of their own, outside -m claims",

@@ -11,7 +11,9 @@ SUITES = {"claims": "replication", "followups": "followups"}
 
 def describe_case(item: pytest.Item) -> dict[str, Any] | None:
     """The fields of a result that are known before the test runs, or None if the test is no claim."""
-    if (marker := item.get_closest_marker("claim")) is None:
+    marker = item.get_closest_marker("claim")
+    # A bare marker with no evidence is some other project's.
+    if marker is None or not (marker.args or "evidence" in getattr(item, "fixturenames", ())):
         return None
     try:
         claim = _claim(*marker.args, **marker.kwargs)
@@ -33,12 +35,10 @@ def describe_case(item: pytest.Item) -> dict[str, Any] | None:
     }
 
 
-def _claim(id: str, statement: str = "", /, section: object = None, question: str = "supported") -> dict[str, Any]:
+def _claim(
+    id: str, /, statement: str = "", section: object = None, question: str = "supported", headline: bool = False
+) -> dict[str, Any]:
     if not (id and isinstance(id, str) and isinstance(statement, str)):
         raise TypeError
-    return {
-        "claim": id,
-        "statement": statement,
-        "section": None if section is None else str(section),
-        "question": question,
-    }
+    cited = None if section is None else str(section)
+    return {"claim": id, "statement": statement, "section": cited, "question": question, "headline": bool(headline)}

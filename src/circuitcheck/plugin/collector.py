@@ -28,6 +28,7 @@ class Collector:
         self.broken_files: list[pytest.CollectReport] = []
         self.interrupted = False
         self._terminal: list[tuple[str, dict[str, bool]]] = []
+        self._pages: list[str] = []
 
     @cached_property
     def record(self) -> Record:
@@ -84,7 +85,12 @@ class Collector:
         elif any(hasattr(report, "circuitcheck") or report.nodeid in self.cases for report in self.reports):
             from circuitcheck.plugin.publish import publish
 
-            self._terminal = publish(self, session)
+            self._terminal, self._pages = publish(self, session)
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_html_results_summary(self, prefix: list[str]) -> None:
+        """A report asked for with --html is written after ours, and gets the same pages."""
+        prefix.extend(self._pages)
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> Generator[None]:

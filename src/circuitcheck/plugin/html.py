@@ -17,7 +17,6 @@ from pytest_html.report_data import ReportData
 from pytest_html.selfcontained_report import SelfContainedReport
 from pytest_html.util import _process_css, _read_template
 
-from circuitcheck.report.page import render
 from circuitcheck.report.sentences import VERDICT_WORDS
 
 if TYPE_CHECKING:
@@ -41,14 +40,14 @@ class _Additions:
         cells.insert(1, f'<td class="col-verdict">{VERDICT_WORDS[self._verdicts.get(report.nodeid, "error")]}</td>')
 
 
-def write_html(collector: Collector, session: pytest.Session, path: Path, document: dict[str, Any]) -> None:
+def write_html(collector: Collector, session: pytest.Session, path: Path, document: dict[str, Any], page: str) -> None:
     config, resources = collector.config, Path(pytest_html.__file__).parent / "resources"
     verdicts = {result["test"]: result["verdict"] for result in document["results"]}
     data, css = ReportData(config), _process_css(resources / "style.css", [])
     data.set_data("renderCollapsed", ["all"])
     reporter = SelfContainedReport(path, config, data, _read_template([resources]), css)
     reporter._suite_start_time = collector.started
-    additions = _Additions(render(document), verdicts)
+    additions = _Additions(page, verdicts)
     config.pluginmanager.register(additions)
     try:
         reporter.pytest_sessionstart(session)

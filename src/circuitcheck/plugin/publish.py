@@ -16,6 +16,7 @@ from circuitcheck.errors import CircuitcheckError
 from circuitcheck.plugin.cases import SUITES
 from circuitcheck.plugin.html import write_html
 from circuitcheck.plugin.outcomes import unmeasured
+from circuitcheck.report.page import render
 from circuitcheck.report.terminal import Line, terminal_lines
 from circuitcheck.stats.verdicts import holm
 
@@ -26,8 +27,9 @@ Json = dict[str, Any]
 SCHEMA = 1
 
 
-def publish(collector: Collector, session: pytest.Session) -> list[Line]:
-    config, lines = collector.config, []
+def publish(collector: Collector, session: pytest.Session) -> tuple[list[Line], list[str]]:
+    """Write the files. Returns the terminal's lines and the pages' HTML."""
+    config, lines, pages = collector.config, [], []
     results, record = _results(collector), collector.record
     for suite, name in SUITES.items():
         if not (own := [result for result in results if result["suite"] == suite]):
@@ -38,7 +40,8 @@ def publish(collector: Collector, session: pytest.Session) -> list[Line]:
         path = config.rootpath / config.getini("circuitcheck_reports") / f"{name}.html"
         path.parent.mkdir(parents=True, exist_ok=True)
         path.with_suffix(".json").write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
-        write_html(collector, session, path, document)
+        pages.append(render(document))
+        write_html(collector, session, path, document, pages[-1])
         lines += terminal_lines(document, path)
         if config.getoption("record_verdicts"):
             try:
@@ -48,7 +51,7 @@ def publish(collector: Collector, session: pytest.Session) -> list[Line]:
             except CircuitcheckError as error:
                 lines.append((str(error), {"red": True}))
                 session.exitstatus = pytest.ExitCode.USAGE_ERROR
-    return lines
+    return lines, pages
 
 
 def _results(collector: Collector) -> list[Json]:
@@ -65,7 +68,8 @@ def _results(collector: Collector) -> list[Json]:
     place = {claim: index for index, claim in enumerate(c["claim"] for c in collector.cases.values() if c["statement"])}
     ordered = [results[test] for test in collector.cases if test in results]
     for result in ordered:
-        result.update({key: stating.get(result["claim"], result)[key] for key in ("statement", "section", "topic")})
+        stated = stating.get(result["claim"], result)
+        result.update({key: stated[key] for key in ("statement", "section", "headline", "topic")})
     return sorted(ordered, key=lambda result: place.get(result["claim"], len(place)))
 
 

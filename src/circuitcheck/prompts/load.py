@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from circuitcheck.errors import PromptError
-from circuitcheck.prompts.sets import Answer, Prompt, PromptSet, column_key
+from circuitcheck.prompts.sets import Answer, Prompt, PromptSet, as_it_looks, column_key
 from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
 from circuitcheck.prompts.templates import expand
 
@@ -25,7 +25,9 @@ _NAMES = {
     "word_idxs": ("word_idxs",),
 }
 _MEANING = {name: meaning for meaning, names in _NAMES.items() for name in names}
-_SPACES = " \t\u00a0"
+_UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH")
+_TABLES = (".csv", ".tsv", ".txt", ".xlsx")
+_SPACES = " \t"
 
 AnswerRule = Callable[[Mapping[str, str]], tuple[str | Iterable[str], str | Iterable[str]]]
 
@@ -66,9 +68,20 @@ def load_prompts(
         for row in prompts:
             if not row.cluster:
                 raise PromptError(f"{row.place}: the cluster is empty, but other rows have one")
+    if file.lower().endswith(_TABLES):
+        _check_leading_spaces(prompts)
     prompt_set = PromptSet(tuple(prompts), name, bos, breakdown)
     _ = prompt_set.clusters, breakdown and prompt_set.column(breakdown)  # Refuse now, not after a long run.
     return prompt_set
+
+
+def _check_leading_spaces(prompts: list[Prompt]) -> None:
+    """A leading space changes the first token. On every prompt it is a choice; on some, in a table, likely a slip."""
+    texts = [(row, text) for row in prompts for text in (row.text, row.corrupted) if text]
+    if 0 < len(spaced := [row for row, text in texts if text[0] == " "]) < len(texts):
+        raise PromptError(
+            f"{spaced[0].place}: a prompt starts with a space and others do not; remove it, or use JSON if it is meant"
+        )
 
 
 def _is_header(cells: Sequence[str]) -> bool:
@@ -81,7 +94,7 @@ def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None) -> Promp
     columns: dict[str, str] = {}
     for column, cell in cells.items():
         if (meaning := _MEANING.get(column)) is None:
-            columns[column] = "" if cell is None else str(cell)
+            columns[column] = "" if cell is None else as_it_looks(str(cell))
         elif meaning in known:
             raise PromptError(f"{place}: two columns give the {meaning} ({', '.join(_NAMES[meaning])}); keep one")
         else:
@@ -130,7 +143,7 @@ def _join(place: str, typed: str, answer: str) -> str:
         or last in "\n([{“‘$£€"
         or (last in "-/" and prompt[-2:-1].isalnum())
         or opening_quote
-        or unicodedata.east_asian_width(last) in "WF"
+        or unicodedata.name(last, "").startswith(_UNSPACED_SCRIPTS)
     )
     if runs_on and typed != prompt:
         raise PromptError(
@@ -147,8 +160,10 @@ def _text(place: str, what: str, cell: Any) -> str:
         raise PromptError(f"{place}: the {what} must be text, found {cell!r:.60}")
     if isinstance(cell, bool):
         return json.dumps(cell)
-    # Accents typed as two code points look the same but tokenise differently.
-    return "" if cell is None else unicodedata.normalize("NFC", str(cell))
+    text = "" if cell is None else str(cell)
+    if "\0" in text:
+        raise PromptError(f"{place}: the {what} holds a NUL character; remove it")
+    return as_it_looks(text)
 
 
 def _listed(place: str, side: str, cell: Any) -> list[str]:
@@ -175,4 +190,4 @@ def _mapping(place: str, column: str, cell: Any) -> dict[str, str]:
         if any(len(pair) != 2 for pair in pairs):
             raise PromptError(f"{place}: cannot read {column} {cell!r}; expected 'subject=Ann; object=Tom'")
         cell = dict(pairs)
-    return {column_key(role): str(value).strip() for role, value in cell.items()}
+    return {column_key(role): as_it_looks(str(value)).strip() for role, value in cell.items()}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import random
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -37,6 +38,11 @@ class Prompt:
         except KeyError:
             found = ", ".join([*self.columns, *self.token_roles]) or "none"
             raise PromptError(f"{self.place}: no column {column!r} (other columns: {found})") from None
+
+
+def as_it_looks(text: str) -> str:
+    """No-break spaces, and accents stored as two code points, look like the plain forms but tokenise differently."""
+    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
 
 
 def column_key(name: str) -> str:

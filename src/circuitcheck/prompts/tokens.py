@@ -1,7 +1,6 @@
 """Prompts to token ids, and roles to token positions, for one model's tokenizer."""
 
 import re
-import unicodedata
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -135,7 +134,7 @@ class Tokeniser:
 
 
 def _word_span(row: Prompt, role: str) -> tuple[int, int]:
-    cell = unicodedata.normalize("NFC", row[role].strip())
+    cell = row[role].strip()
     word, number = (match[1], int(match[2])) if (match := _NUMBERED.fullmatch(cell)) else (cell, None)
     spans = [match.span() for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", row.text)] if word else []
     if not spans or (number is not None and not 1 <= number <= len(spans)):

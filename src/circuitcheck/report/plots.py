@@ -57,10 +57,24 @@ def histogram(values: list[float], axis: Axis) -> list[tuple[float, float]]:
     return [(float(x), round(100 * count / counts.max(), 1)) for x, count in zip(edges, counts, strict=False) if count]
 
 
-def shade(value: float, largest: float) -> str:
-    strength = abs(value) / largest if largest else 0
-    red, green, blue = (255 + strength * ((_BLUE if value > 0 else _RED) - 255)).round().astype(int)
-    return f"#{red:02x}{green:02x}{blue:02x}"
+@dataclass(frozen=True)
+class Shades:
+    """Red below a heatmap's centre, white at it, and blue above."""
+
+    low: float
+    centre: float
+    high: float
+
+    @classmethod
+    def of(cls, figure: Json) -> "Shades":
+        centre, values = figure["centre"], np.array(figure["values"])
+        reach = float(abs(values - centre).max())
+        return cls(centre - reach * bool(values.min() < centre), centre, centre + reach)
+
+    def __call__(self, value: float) -> str:
+        strength = (value - self.centre) / (self.high - self.centre or 1)
+        red, green, blue = (255 + abs(strength) * ((_BLUE if strength > 0 else _RED) - 255)).round().astype(int)
+        return f"#{red:02x}{green:02x}{blue:02x}"
 
 
 def curves(cells: list[Json]) -> list[dict[str, Any]]:

@@ -69,8 +69,18 @@ def explain(check: Json) -> str:
             f"p {p_value(check['p'])}, and the claim needs p ≤ 0.025.{caveat}"
         )
     needs = "the control needs it not wholly" if check.get("negated") else "the claim needs all of it"
-    sentence = f"{measured}; {needs} {requirement(check)}.{caveat}{_next_step(check)}"
+    sentence = f"{measured}; {needs} {requirement(check)}.{caveat}{_close_call(check)}{_next_step(check)}"
     return _explain_grid(check, sentence) if kind == "grid" else sentence
+
+
+def _close_call(check: Json) -> str:
+    low, high = check["low"], check["high"]
+    if low is None or high is None or low == 0:  # A rate's interval can end at exactly 0.
+        return ""
+    gap = min(abs(end - edge) for end in (low, high) for edge in check["bar"] if edge is not None)
+    return (
+        " This is a close call: another seed or kind of interval could change it." if gap < 0.06 * (high - low) else ""
+    )
 
 
 def _next_step(check: Json) -> str:
@@ -88,7 +98,7 @@ def _explain_grid(check: Json, deciding: str) -> str:
     sentences = [f"{passing} of {len(cells)} method combinations pass."]
     sentences += [
         f"The choice of {flip['choice']} flips it in {flip['flipped']} of {flip['of']} comparisons "
-        f"(failing with {listed(flip['fails_with'])})."
+        f"(it fails with {flip['choice']} {' or '.join(flip['fails_with'])})."
         for flip in check["flips"]
     ]
     if check["left_out"]:

@@ -11,13 +11,14 @@ QUESTIONS = {
     "reproduces": "Does the printed number come out again?",
     "supported": "Does it hold on the original prompts?",
     "generalises": "Does it hold on fresh prompts?",
-    "robust": "Does it survive other methods, and beat chance?",
+    "robust": "Does it survive other reasonable methods?",
 }
 _SETTINGS = {
-    "supported": "On the original prompts",
-    "generalises": "On fresh prompts",
-    "robust": "Under other methods",
+    "supported": "on the original prompts",
+    "generalises": "on fresh prompts",
+    "robust": "across other methods",
 }
+_OUTCOMES = {"pass": "holds", "refuted": "is refuted", "inconclusive": "is inconclusive"}
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,14 @@ class Claim:
         results = self.answering(question) if question else self.results
         return combine(result["verdict"] for result in results) if results else None
 
-    def is_incomplete(self, question: str) -> bool:
-        return self.verdict(question) != "skipped" and any(r["verdict"] == "skipped" for r in self.answering(question))
+    def qualifier(self, question: str) -> str:
+        """What the one verdict hides, where the question was asked of several prompt sets."""
+        verdicts = [result["verdict"] for result in self.answering(question)]
+        if len(set(verdicts)) < 2:
+            return ""
+        if "skipped" in verdicts:
+            return f"{verdicts.count('skipped')} of {len(verdicts)} skipped"
+        return f"passes in {verdicts.count('pass')} of {len(verdicts)}" if "pass" in verdicts else ""
 
 
 def claims_of(document: Json) -> list[Claim]:
@@ -95,7 +102,7 @@ def findings(document: Json) -> list[str]:
     tested = [claim for claim in everything if not claim.is_control]
     # Where claims cite a source's sections, its tally leaves out the checks that others added.
     claims = [claim for claim in tested if claim.section] or tested
-    sentences = []
+    sentences = [_headline(claim) for claim in tested if claim.results[0]["headline"]]
     figures = [
         check["verdict"]
         for claim in claims
@@ -106,17 +113,24 @@ def findings(document: Json) -> list[str]:
     if figures:
         sentences.append(f"{figures.count('pass')} of {_count(len(figures), 'published figure')} come out as printed.")
     for question, setting in _SETTINGS.items():
-        if tally := _tally([claim.verdict(question) for claim in claims], "claim"):
-            sentences.append(f"{setting}, {tally}" if questions_of(claims) != [question] else tally)
-    if tally := _tally([claim.verdict() for claim in tested if claim not in claims], "further check"):
-        sentences.append(tally)
+        if tally := _tally([claim.verdict(question) for claim in claims]):
+            sentences.append(f"{setting.capitalize()}, {tally}" if questions_of(claims) != [question] else tally)
     controls = [verdict for claim in everything if claim.is_control and (verdict := claim.verdict()) != "skipped"]
     if controls:
         sentences.append(f"{controls.count('pass')} of {_count(len(controls), 'control')} with a known answer pass.")
-    return sentences or ["Nothing was measured."]
+    return list(filter(None, sentences)) or ["Nothing was measured."]
 
 
-def _tally(verdicts: list[str | None], noun: str) -> str:
+def _headline(claim: Claim) -> str:
+    outcomes = [
+        f"{_OUTCOMES[verdict]} {setting}"
+        for question, setting in _SETTINGS.items()
+        if question != "robust" and (verdict := claim.verdict(question)) in _OUTCOMES
+    ]
+    return f"The main claim, “{claim.statement}”, {listed(outcomes)}." if outcomes else ""
+
+
+def _tally(verdicts: list[str | None]) -> str:
     counts = Counter(verdicts)
     passed, refuted, open_ = counts["pass"], counts["refuted"], counts["inconclusive"]
     if not (total := passed + refuted + open_):
@@ -126,7 +140,7 @@ def _tally(verdicts: list[str | None], noun: str) -> str:
         for count, word in ((refuted, "refuted"), (open_, "inconclusive"))
         if count
     ]
-    return f"{passed} of {_count(total, noun)} {'holds' if passed == 1 else 'hold'}" + (
+    return f"{passed} of {_count(total, 'claim')} {'holds' if passed == 1 else 'hold'}" + (
         f"; {listed(rest)}." if rest else "."
     )
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from circuitcheck.report.sentences import VERDICT_WORDS, Json
-from circuitcheck.report.summary import claims_of, findings, questions_of, warnings
+from circuitcheck.report.summary import Claim, claims_of, findings, questions_of, warnings
 
 Line = tuple[str, dict[str, bool]]
 """Text, and pytest's markup for it."""
@@ -13,7 +13,7 @@ def terminal_lines(document: Json, path: Path) -> list[Line]:
     claims = claims_of(document)
     questions = questions_of(claims)
     table = [["claim", *questions]]
-    table += [[claim.id, *(VERDICT_WORDS.get(claim.verdict(q) or "", "-") for q in questions)] for claim in claims]
+    table += [[claim.id, *(_cell(claim, question) for question in questions)] for claim in claims]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     header, *rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
     return [
@@ -23,3 +23,8 @@ def terminal_lines(document: Json, path: Path) -> list[Line]:
         *((warning, {"yellow": True}) for warning in warnings(document)),
         (f"Report: {path}", {"bold": True}),
     ]
+
+
+def _cell(claim: Claim, question: str) -> str:
+    words = VERDICT_WORDS.get(claim.verdict(question) or "", "-")
+    return f"{words} (in part)" if words == "PASS" and claim.qualifier(question) else words
