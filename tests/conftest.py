@@ -12,6 +12,7 @@ from hypothesis import settings
 from oracle import Oracle
 
 # Imported now because pytester forgets the modules that a run inside it imports, and some cannot be imported twice.
+import circuitcheck.engine.loading
 import circuitcheck.plugin.publish  # noqa: F401
 from circuitcheck import interval, load_model, load_prompts
 

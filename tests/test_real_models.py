@@ -12,19 +12,23 @@ others = pytest.mark.other_models
 
 
 @pytest.mark.parametrize(
-    ("name", "tolerance"),
+    ("name", "precision"),
     [
-        ("openai-community/gpt2", 2e-4),
-        pytest.param("distilbert/distilgpt2", 2e-4, marks=others),
-        pytest.param("openai-community/gpt2-medium", 2e-4, marks=others),
-        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", 2e-4, marks=others),
-        # Pythia's attention scores are so large that float32 itself is only this exact.
-        pytest.param("EleutherAI/pythia-70m", 5e-3, marks=others),
+        ("openai-community/gpt2", "float32"),
+        pytest.param("distilbert/distilgpt2", "float32", marks=others),
+        pytest.param("openai-community/gpt2-medium", "float32", marks=others),
+        pytest.param("HuggingFaceTB/SmolLM2-135M-Instruct", "float32", marks=others),
+        # Pythia's attention scores are so large that no two float32 implementations agree to 2e-4.
+        pytest.param("EleutherAI/pythia-70m", "float64", marks=others),
     ],
 )
-def test_against_plain_hooks(name, tolerance, mixed, request):
-    model = request.getfixturevalue("gpt2") if name.endswith("/gpt2") else cc.load_model(name, device="cpu")
-    oracle = Oracle(name, revision=model.revision)
+def test_against_plain_hooks(name, precision, mixed, request):
+    model = (
+        request.getfixturevalue("gpt2")
+        if name.endswith("/gpt2")
+        else cc.load_model(name, device="cpu", precision=precision)
+    )
+    oracle = Oracle(name, revision=model.revision, dtype=getattr(torch, precision))
     some = cc.drop_unpatchable(model, mixed.take([2, 5, 8]))
     heads = cc.parse_parts(f"L0H1 L3H2 L{model.n_layers - 1}H7")
 
@@ -37,13 +41,11 @@ def test_against_plain_hooks(name, tolerance, mixed, request):
     to_object = [
         oracle.cache(r.text)["blocks.3.attn.hook_pattern"][0, :, -1, oracle.position(r, "object")] for r in some
     ]
-    assert_close(cc.logit_diff(model, some), [oracle.logit_diff(row) for row in some], tolerance)
-    assert_close(cc.logit_diff(model, some, cc.ablate([*heads, "L2MLP"])), ablated, tolerance)
-    assert_close(
-        cc.patch_heads(model, some, heads), [[patched(row, head) for head in heads] for row in some], tolerance
-    )
-    assert_close(cc.head_attribution(model, some), [oracle.attribution(row) for row in some], tolerance)
-    assert_close(cc.attention(model, some, to="object")[:, 3], torch.stack(to_object), tolerance)
+    assert_close(cc.logit_diff(model, some), [oracle.logit_diff(row) for row in some])
+    assert_close(cc.logit_diff(model, some, cc.ablate([*heads, "L2MLP"])), ablated)
+    assert_close(cc.patch_heads(model, some, heads), [[patched(row, head) for head in heads] for row in some])
+    assert_close(cc.head_attribution(model, some), [oracle.attribution(row) for row in some])
+    assert_close(cc.attention(model, some, to="object")[:, 3], torch.stack(to_object))
 
 
 def test_greater_than_with_computed_answer_sets(gpt2, tmp_path):

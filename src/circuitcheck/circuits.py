@@ -13,11 +13,11 @@ import numpy as np
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.interventions import Roles, ablate, patch
 from circuitcheck.measurement import Measurement
-from circuitcheck.parts import Names, Part, all_heads, parse_heads
+from circuitcheck.parts import Names, Part, all_heads
 from circuitcheck.patching import patch_effect
 from circuitcheck.predictions import logit_diff, measure, measure_each
 from circuitcheck.prompts.sets import PromptSet
-from circuitcheck.queries import plain_items
+from circuitcheck.queries import checked_heads, plain_items
 from circuitcheck.stats.samples import SEED, Statistic, ratio
 
 if TYPE_CHECKING:
@@ -53,9 +53,7 @@ def chance(
     seed: int = SEED,
 ) -> Chance:
     """Ablate the heads, and `sets` other sets with as many heads in the same layers."""
-    edit = ablate(parse_heads(heads), method, at=at)
-    for head in edit.parts:
-        model.executor.network.check(head)
+    edit = ablate(checked_heads(model, heads), method, at=at)
     rivals = [replace(edit, parts=parts) for parts in random_head_sets(edit.parts, model.n_heads, sets, seed)]
     drops = logit_diff(model, prompts) - measure_each(model, prompts, "logit", [edit, *rivals])
     return Chance(drops[:, 0].labelled(f"drop with {edit}"), drops.mean()[1:])
@@ -79,13 +77,13 @@ def random_head_sets(heads: tuple[Part, ...], n_heads: int, count: int, seed: in
 
 def sufficiency(model: Model, prompts: PromptSet, heads: Names) -> Statistic:
     """The share of the logit difference that is kept when every other head is mean-ablated."""
-    share = ratio(_alone(model, prompts, parse_heads(heads)), logit_diff(model, prompts))
+    share = ratio(_alone(model, prompts, checked_heads(model, heads)), logit_diff(model, prompts))
     return replace(share, label="share of the logit difference kept by these heads alone")
 
 
 def minimality(model: Model, prompts: PromptSet, heads: Names) -> dict[str, Measurement]:
     """For each head, how much logit difference the circuit, running alone, loses without it."""
-    circuit = parse_heads(heads)
+    circuit = checked_heads(model, heads)
     whole = _alone(model, prompts, circuit)
     return {
         str(head): (whole - _alone(model, prompts, tuple(set(circuit) - {head}))).labelled("loss without it")
@@ -137,7 +135,5 @@ def untrained_logit_diff(model: Model, prompts: PromptSet, networks: int = 8, se
 
 
 def _alone(model: Model, prompts: PromptSet, heads: tuple[Part, ...]) -> Measurement:
-    for head in heads:
-        model.executor.network.check(head)
     others = [head for head in all_heads(model.n_layers, model.n_heads) if head not in heads]
     return logit_diff(model, prompts, ablate(others, "mean") if others else None).labelled("logit difference, alone")

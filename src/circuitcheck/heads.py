@@ -10,9 +10,9 @@ from circuitcheck.engine.jobs import Case, Item
 from circuitcheck.errors import CircuitcheckError, PromptError
 from circuitcheck.interventions import Roles
 from circuitcheck.measurement import Measurement
-from circuitcheck.parts import Names, Part, all_heads, parse_heads
+from circuitcheck.parts import Names, all_heads
 from circuitcheck.prompts.sets import PromptSet
-from circuitcheck.queries import plain_items
+from circuitcheck.queries import checked_heads, plain_items
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
@@ -36,7 +36,7 @@ def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, t
 
     The shape is [prompt] for one head, [prompt, head] for several, and [prompt, layer, head] if none is named.
     """
-    named = () if heads is None else _checked(model, heads)
+    named = () if heads is None else checked_heads(model, heads)
     roles = to.split() if isinstance(to, str) else list(to)
     values = model.executor.attention(plain_items(model, prompts, roles)).astype(float)
     found = Measurement(values, prompts, f"attention to {' and '.join(roles)}", "attention", _head_names(model))
@@ -47,7 +47,7 @@ def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, t
 
 def attention_map(model: Model, prompts: PromptSet, head: str, index: int = 0) -> tuple[list[str], np.ndarray]:
     """One prompt's tokens, and the head's [from, to] attention among them."""
-    (part,), ((case, answers, _),) = _checked(model, head), plain_items(model, prompts.take([index]))
+    (part,), ((case, answers, _),) = checked_heads(model, head), plain_items(model, prompts.take([index]))
     if (length := len(case.tokens)) > _LONGEST_MAP:
         raise PromptError(f"{prompts[index].place}: {length} tokens; an attention map holds up to {_LONGEST_MAP}")
     rows, columns = np.tril_indices(length)
@@ -73,7 +73,7 @@ def ov_effect(model: Model, prompts: PromptSet, head: str, source: Roles, *, tow
 
 
 def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward: str, attended: bool) -> Measurement:
-    parts = _checked(model, head)
+    parts = checked_heads(model, head)
     if toward not in ("answer", "source") or len(parts) > 1:
         raise CircuitcheckError(f"expected one head and toward='answer' or 'source', found {head!r} and {toward!r}")
     asked = plain_items(model, prompts, source)
@@ -81,13 +81,6 @@ def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward:
     values = model.executor.written_from(asked, parts[0], toward == "source", attended).astype(float)
     label = f"{parts[0]} {'DLA' if attended else 'OV effect'} from {source} toward the {toward}"
     return Measurement(values, prompts, label, "logits")
-
-
-def _checked(model: Model, heads: Names) -> tuple[Part, ...]:
-    parts, network = parse_heads(heads), model.executor.network
-    for part in parts:
-        network.check(part)
-    return parts
 
 
 def _head_names(model: Model) -> tuple[str, ...]:

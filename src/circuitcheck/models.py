@@ -24,6 +24,6 @@ def load_model(
 
     The device is CUDA when present, else the CPU. `cache` is a folder that keeps measurements between runs.
     """
-    from circuitcheck.engine.model import load
+    from circuitcheck.engine.loading import load
 
-    return load(name, revision, device, precision, None if cache is None else Path(cache))
+    return load(os.fspath(name), revision, device, precision, None if cache is None else Path(cache))

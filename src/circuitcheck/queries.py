@@ -12,7 +12,7 @@ import numpy as np
 from circuitcheck.engine.jobs import Case, Item, Job, Variant
 from circuitcheck.errors import CircuitcheckError, PromptError
 from circuitcheck.interventions import DIRECTIONS, Edit, Hooks, Roles
-from circuitcheck.parts import HEAD_INPUTS, Part
+from circuitcheck.parts import HEAD_INPUTS, Names, Part, parse_heads
 from circuitcheck.prompts.sets import Prompt, PromptSet
 from circuitcheck.prompts.tokens import Tokens
 
@@ -32,6 +32,13 @@ class Scored:
 
 Metric = str | Callable[[Any, Scored], Any]
 """Either "logit", "probability", or a function of the last token's logits and the prompt."""
+
+
+def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
+    parts, network = parse_heads(heads), model.executor.network
+    for part in parts:
+        network.check(part)
+    return parts
 
 
 def plain_items(model: Model, prompts: PromptSet, roles: Roles | None = None, corrupted: bool = False) -> list[Item]:

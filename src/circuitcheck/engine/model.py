@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -11,20 +10,17 @@ from typing import Any, TextIO
 import torch
 import xxhash
 
-from circuitcheck.engine.devices import DTYPES, choose_device, device_name, matmul_precision
+from circuitcheck.engine.devices import device_name, matmul_precision
 from circuitcheck.engine.executor import Executor, Work
 from circuitcheck.engine.forward import Tap, embed, forward
 from circuitcheck.engine.hooks import Hook, hooked_states, last_states
-from circuitcheck.engine.network import Network, fold_value_biases, read_network
+from circuitcheck.engine.network import Network, read_network
 from circuitcheck.engine.packing import Rows, Tree
 from circuitcheck.engine.store import Store, digest
 from circuitcheck.errors import ModelError
 from circuitcheck.prompts.tokens import Tokeniser
 
 LIBRARIES = ("circuitcheck", "torch", "transformer-lens", "transformers", "tokenizers", "numpy", "scipy")
-_ARCHITECTURES = ("gpt2", "gpt_neox", "llama")
-# Other kinds of rotary embedding change with the longest prompt in the batch.
-_ROTARY_KINDS = ("default", "linear", "llama3", "yarn")
 _PROBE_TOLERANCE = {"float32": 2e-3, "float64": 2e-3, "tf32": 0.05, "float16": 0.1, "bfloat16": 0.5}
 
 
@@ -100,58 +96,6 @@ class Model:
         error = float((ours - theirs).norm() / theirs.norm())
         if not error <= _PROBE_TOLERANCE[self.precision]:
             raise ModelError(f"{self.name} cannot be run exactly: the engine and TransformerLens differ by {error:.2%}")
-
-
-def load(
-    name: str | os.PathLike[str], revision: str | None, device: str | None, precision: str, cache: Path | None
-) -> Model:
-    name = os.fspath(name)
-    if precision not in DTYPES:
-        raise ModelError(f"unknown precision {precision!r}; expected one of {', '.join(DTYPES)}")
-    device = choose_device(device)
-
-    from huggingface_hub import try_to_load_from_cache
-    from transformer_lens.model_bridge import TransformerBridge
-    from transformers import PreTrainedConfig
-
-    try:
-        # Read as plain JSON first, so that a refusal comes before any weights are fetched or any code is run.
-        config, _ = PreTrainedConfig.get_config_dict(name, revision=revision)
-        _check_architecture(name, config)
-        bridge = TransformerBridge.boot_transformers(name, device=device, dtype=DTYPES[precision], revision=revision)
-    except ModelError:
-        raise
-    except Exception as error:  # The hub, transformers and safetensors each raise their own kinds.
-        reason = next(iter(str(error).strip().splitlines()), type(error).__name__)
-        raise ModelError(
-            f"cannot load the model {name!r}: check its name and the network, or give a folder that holds it ({reason})"
-        ) from None
-    if Path(name).is_dir():
-        # Weights are mapped from their file, which could be rewritten under a checksum already taken.
-        for parameter in bridge.parameters():
-            parameter.data = parameter.data.clone()
-        revision = None
-    elif isinstance(config_file := try_to_load_from_cache(name, "config.json", revision=revision), str):
-        revision = Path(config_file).parent.name
-    fold_value_biases(read_network(bridge))
-    return Model(bridge, name, revision, precision, Store(cache))
-
-
-def _check_architecture(name: str, config: dict[str, Any]) -> None:
-    if not config:
-        raise FileNotFoundError("it has no config.json")
-    kind = config.get("model_type")
-    rotary = config.get("rope_parameters") or config.get("rope_scaling") or {}
-    rotary_kind = rotary.get("rope_type", rotary.get("type", "default"))
-    if kind not in _ARCHITECTURES:
-        problem = f"its architecture is {kind!r}, and the engine handles {', '.join(_ARCHITECTURES)}"
-    elif rotary_kind not in _ROTARY_KINDS:
-        problem = f"its {rotary_kind!r} rotary embedding depends on the batch"
-    elif config.get("quantization_config"):
-        problem = "its weights are quantised"
-    else:
-        return
-    raise ModelError(f"{name} cannot be run exactly: {problem}")
 
 
 def _checksum(network: Network) -> str:

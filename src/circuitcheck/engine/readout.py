@@ -16,10 +16,12 @@ Readout = Callable[[Network, Tensor, Sequence[Answers]], Tensor]
 def logit_difference(network: Network, states: Tensor, answers: Sequence[Answers]) -> Tensor:
     """Only the answers' logits are computed. For sets it is the log ratio of summed probabilities."""
     unembedding = network.unembedding
+    # Logits can be in the thousands; measuring them from one answer's keeps their difference's last digits.
+    origin = unembedding.weight[indices(network, [answer.correct[:1] for answer in answers])]
 
     def side(sets: Sequence[Tokens]) -> Tensor:
         tokens, padding = _padded(network, sets)
-        logits = states @ unembedding.weight[tokens].transpose(1, 2)
+        logits = states @ (unembedding.weight[tokens] - origin).mT
         if unembedding.bias is not None:
             logits = logits + unembedding.bias[tokens][:, None]
         return (logits + padding[:, None]).logsumexp(-1)
