@@ -177,7 +177,7 @@ def test_the_headline_and_what_a_cell_hides(project):
         ["*close call*", "*“It rises”, is inconclusive on the original prompts and is refuted on fresh*"]
     )
     for page in ("reports/replication.html", "theirs.html"):
-        assert (project.path / page).read_text().count("passes in 1 of 2") == 1
+        assert (project.path / page).read_text().count("1 of 2 cases pass") == 1
 
 
 def test_followups_have_their_own_report(project):

@@ -40,7 +40,10 @@ def test_suppression(model, prompts, evidence):
     assert evidence.below({each.label: each for each in written}, 0)
 
 
-@pytest.mark.claim("followup-ov-object-lean", "The five heads lean toward the object, whichever way the verb points")
+@pytest.mark.claim(
+    "followup-ov-object-lean",
+    "In active sentences the five heads lean toward the object, whichever way the verb points",
+)
 @on("fresh-implicit")
 def test_object_lean(model, prompts, evidence):
     shift = ablation_effect(model, toward_subject(prompts), CIRCUIT).labelled("shift toward the subject on ablation")

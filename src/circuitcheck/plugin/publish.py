@@ -95,7 +95,7 @@ def _run(collector: Collector, suite: str, results: list[Json]) -> Json:
     command = shlex.join(["pytest", *map(str, config.invocation_params.args)]).replace(f"{Path.home()}/", "~/")
     return settings | {
         "suite": suite,
-        "title": config.getini("circuitcheck_title"),
+        "title": ("Follow-ups: " if suite == "followups" else "") + config.getini("circuitcheck_title"),
         "about": config.getini("circuitcheck_about"),
         "device": ", ".join(sorted(devices)) or None,
         "command": command,

@@ -56,7 +56,7 @@ class Claim:
             return ""
         if "skipped" in verdicts:
             return f"{verdicts.count('skipped')} of {len(verdicts)} skipped"
-        return f"passes in {verdicts.count('pass')} of {len(verdicts)}" if "pass" in verdicts else ""
+        return f"{verdicts.count('pass')} of {len(verdicts)} cases pass" if "pass" in verdicts else ""
 
 
 def claims_of(document: Json) -> list[Claim]:
@@ -112,12 +112,13 @@ def findings(document: Json) -> list[str]:
     ]
     if figures:
         sentences.append(f"{figures.count('pass')} of {_count(len(figures), 'published figure')} come out as printed.")
+    noun = "follow-up" if document["run"]["suite"] == "followups" else "claim"
     for question, setting in _SETTINGS.items():
-        if tally := _tally([claim.verdict(question) for claim in claims]):
+        if tally := _tally([claim.verdict(question) for claim in claims], noun):
             sentences.append(f"{setting.capitalize()}, {tally}" if questions_of(claims) != [question] else tally)
-    controls = [verdict for claim in everything if claim.is_control and (verdict := claim.verdict()) != "skipped"]
-    if controls:
-        sentences.append(f"{controls.count('pass')} of {_count(len(controls), 'control')} with a known answer pass.")
+    further = _tally([claim.verdict() for claim in tested if not claim.section], "further check")
+    controls = _tally([claim.verdict() for claim in everything if claim.is_control], "known-answer control")
+    sentences.append(f"{further if claims is not tested else ''} {controls}".strip())
     return list(filter(None, sentences)) or ["Nothing was measured."]
 
 
@@ -130,7 +131,7 @@ def _headline(claim: Claim) -> str:
     return f"The main claim, “{claim.statement}”, {listed(outcomes)}." if outcomes else ""
 
 
-def _tally(verdicts: list[str | None]) -> str:
+def _tally(verdicts: list[str | None], noun: str) -> str:
     counts = Counter(verdicts)
     passed, refuted, open_ = counts["pass"], counts["refuted"], counts["inconclusive"]
     if not (total := passed + refuted + open_):
@@ -140,9 +141,8 @@ def _tally(verdicts: list[str | None]) -> str:
         for count, word in ((refuted, "refuted"), (open_, "inconclusive"))
         if count
     ]
-    return f"{passed} of {_count(total, 'claim')} {'holds' if passed == 1 else 'hold'}" + (
-        f"; {listed(rest)}." if rest else "."
-    )
+    holding = f"{passed} of {_count(total, noun)} {'holds' if passed == 1 else 'hold'}"
+    return f"{holding}; {listed(rest)}." if rest else f"{holding}."
 
 
 def _count(count: int, noun: str) -> str:
