@@ -117,3 +117,8 @@ def test_measurements_display_with_their_text_escaped(tiny):
         assert "<b>" not in shown._repr_html_()
     assert list(cc.head_attribution(tiny, prompts).to_frame())[2:5] == ["incorrect", "L0H0", "L0H1"]
     assert repr(cc.interval(np.arange(20) < 5)) == "+0.25 [+0.08657, +0.491] (95% interval, n = 20)"
+
+
+def test_where_tells_repeats_of_a_prompt_apart():
+    rows = [{"prompt": "The cat", "correct": verb, "incorrect": "x", "verb": verb} for verb in ("is", "has")]
+    assert list(cc.Measurement(np.array([1.0, 2.0]), cc.load_prompts(rows)).where(verb="has")) == [2.0]

@@ -84,12 +84,16 @@ class Measurement:
     def on(self, prompts: PromptSet) -> Measurement:
         """The values of those prompts that are also in another set."""
         wanted = set(prompts.texts)
-        kept = [index for index, text in enumerate(self.prompts.texts) if text in wanted]
-        rates = self.rates and (self.rates[0][kept], self.rates[1][kept])
-        return replace(self, values=self.values[kept], prompts=self.prompts.take(kept), rates=rates)
+        return self._take([index for index, text in enumerate(self.prompts.texts) if text in wanted])
 
     def where(self, **columns: str) -> Measurement:
-        return self.on(self.prompts.where(**columns))
+        # By row, not by text: repeats of a prompt can differ in these columns.
+        wanted = set(map(id, self.prompts.where(**columns)))
+        return self._take([index for index, row in enumerate(self.prompts) if id(row) in wanted])
+
+    def _take(self, kept: list[int]) -> Measurement:
+        rates = self.rates and (self.rates[0][kept], self.rates[1][kept])
+        return replace(self, values=self.values[kept], prompts=self.prompts.take(kept), rates=rates)
 
     def labelled(self, label: str, unit: str | None = None) -> Measurement:
         return replace(self, label=label, unit=self.unit if unit is None else unit)
