@@ -1,7 +1,6 @@
 """One comparison with a bar, as plain JSON. docs/formats.md lists the fields."""
 
 import math
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
@@ -24,8 +23,7 @@ _ROUNDING = 2e-5
 
 
 def measurements(values: Any) -> list[Measurement]:
-    inputs = values.inputs if isinstance(values, Statistic) else (values,)
-    return [source for source in inputs if isinstance(source, Measurement)]
+    return [source for source in _inputs(values) if isinstance(source, Measurement)]
 
 
 def shown(values: Any, label: str | None = None) -> Json:
@@ -67,7 +65,7 @@ def across(grid: Grid, region: Region, label: str | None) -> Json:
         "label": label or cells[0]["label"],
         "cells": cells,
         "left_out": len(grid.cells) - len(cells),
-        "flips": list(_flips(cells)),
+        "flips": _flips(cells),
     }
 
 
@@ -125,6 +123,10 @@ def deciding(checks: list[Json]) -> Json:
     return max((check for check in checks if check["verdict"] == verdict), key=lambda check: check.get("p") or 0)
 
 
+def _inputs(values: Any) -> tuple[Any, ...]:
+    return values.inputs if isinstance(values, Statistic) else (values,)
+
+
 def _described(values: Any, found: Interval, label: str | None) -> Json:
     statistic = mean(values)
     row = _row(found, label or statistic.label) | {"unit": statistic.unit}
@@ -149,7 +151,7 @@ def _points(values: Any) -> Json:
 
 def _groups(values: Any) -> Iterator[tuple[str, Any]]:
     """The same quantity within each group of the prompts' breakdown column."""
-    sources = values.inputs if isinstance(values, Statistic) else (values,)
+    sources = _inputs(values)
     columns = {source.prompts.breakdown if isinstance(source, Measurement) else None for source in sources}
     if len(columns) == 1 and (column := columns.pop()):
         groups = set.intersection(*(set(source.prompts.column(column)) for source in sources))
@@ -158,7 +160,7 @@ def _groups(values: Any) -> Iterator[tuple[str, Any]]:
             yield f"{column}: {group}", replace(values, inputs=some) if isinstance(values, Statistic) else some[0]
 
 
-def _flips(cells: list[Json]) -> Iterator[Json]:
+def _flips(cells: list[Json]) -> list[Json]:
     """Choices that, with all else equal, decide whether a cell passes; most decisive first."""
     found = []
     for choice in cells[0]["choices"]:
@@ -166,10 +168,10 @@ def _flips(cells: list[Json]) -> Iterator[Json]:
         for cell in cells:
             rivals.setdefault(tuple(v for k, v in cell["choices"].items() if k != choice), []).append(cell)
         split = [same for same in rivals.values() if len({cell["verdict"] == "pass" for cell in same}) == 2]
-        failing = Counter(cell["choices"][choice] for same in split for cell in same if cell["verdict"] != "pass")
+        failing = dict.fromkeys(cell["choices"][choice] for same in split for cell in same if cell["verdict"] != "pass")
         if split:
             found.append({"choice": choice, "flipped": len(split), "of": len(rivals), "fails_with": list(failing)})
-    return iter(sorted(found, key=lambda flip: -flip["flipped"] / flip["of"]))
+    return sorted(found, key=lambda flip: -flip["flipped"] / flip["of"])
 
 
 def _option(value: Any) -> str:

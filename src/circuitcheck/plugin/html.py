@@ -56,15 +56,14 @@ def write_html(collector: Collector, session: pytest.Session, path: Path, docume
         for broken in collector.broken_files:
             reporter.pytest_collectreport(broken)
         for report in (report for report in collector.reports if report.nodeid in verdicts):
-            for phase in [report] if hasattr(report, "circuitcheck") else _as_finished(report):
-                reporter.pytest_runtest_logreport(phase)
+            reporter.pytest_runtest_logreport(report if hasattr(report, "circuitcheck") else _as_finished(report))
         reporter.pytest_sessionfinish(session)
     finally:
         config.pluginmanager.unregister(additions)
 
 
-def _as_finished(crash: pytest.TestReport) -> list[pytest.TestReport]:
+def _as_finished(crash: pytest.TestReport) -> pytest.TestReport:
     """pytest-html gives a test its row at teardown, which a worker that died never reaches."""
     teardown = copy.copy(crash)
     teardown.when = "teardown"
-    return [teardown]
+    return teardown

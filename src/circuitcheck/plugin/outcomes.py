@@ -6,10 +6,8 @@ import pytest
 
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.record import Record
-from circuitcheck.report.sentences import describe_check
+from circuitcheck.report.sentences import Json, describe_check
 from circuitcheck.stats.samples import RESAMPLES, SEED
-
-Json = dict[str, Any]
 
 
 def unmeasured(case: Json, verdict: str, message: str) -> Json:

@@ -8,7 +8,7 @@ import time
 from collections import Counter
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
@@ -17,13 +17,13 @@ from circuitcheck.plugin.cases import SUITES
 from circuitcheck.plugin.html import write_html
 from circuitcheck.plugin.outcomes import unmeasured
 from circuitcheck.report.page import render
+from circuitcheck.report.sentences import Json
 from circuitcheck.report.terminal import Line, terminal_lines
 from circuitcheck.stats.verdicts import holm
 
 if TYPE_CHECKING:
     from circuitcheck.plugin.collector import Collector
 
-Json = dict[str, Any]
 SCHEMA = 1
 
 

@@ -13,6 +13,8 @@ from circuitcheck.stats.samples import FEWEST_UNITS, SEED, Sample, Statistic, fi
 
 TAIL = 0.025
 RANK_TAIL = 0.05
+_TOO_FEW = f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
+_CONSTANT = "the values do not vary"
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def interval(values: Any, clusters: Sequence[Any] | None = None, *, seed: int = 
     unbounded = Interval(estimate, -math.inf, math.inf, n, units)
 
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
-        return replace(unbounded, caveat=f"an interval needs at least {FEWEST_UNITS} prompts or clusters")
+        return replace(unbounded, caveat=_TOO_FEW)
     for index in statistic.denominators:
         below = interval(statistic.inputs[index], clusters, seed=seed)
         if below.low <= 0 <= below.high:
@@ -63,7 +65,7 @@ def interval(values: Any, clusters: Sequence[Any] | None = None, *, seed: int = 
     result = studentize(samples, statistic.function, seed)
     size = max(float(abs(sample.sums / sample.counts[:, None]).max()) for sample in samples)
     if not result.error > 1e-12 * size:
-        return replace(unbounded, caveat="the values do not vary")
+        return replace(unbounded, caveat=_CONSTANT)
     low, high = map(float, result.bounds(TAIL))
     caveat = None if math.isfinite(high - low) else "too few of the values differ"
     return Interval(estimate, low, high, n, units, result.error, caveat, result.bounds)
@@ -81,9 +83,9 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     beyond = round(RANK_TAIL * len(resampled))
     caveat = None
     if len(sample.units) < FEWEST_UNITS:
-        caveat = f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
+        caveat = _TOO_FEW
     elif np.allclose(sample.sums / sample.counts[:, None], sample.mean, rtol=1e-12, atol=0):
-        caveat = "the values do not vary"
+        caveat = _CONSTANT
     found = []
     for rank, drawn in zip(ranks(sample.mean[None])[0], resampled.T, strict=True):
         low, high = (1, sample.sums.shape[1]) if caveat else (drawn[beyond], drawn[-1 - beyond])
