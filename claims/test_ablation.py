@@ -18,6 +18,7 @@ from fixtures.study import (
     CIRCUIT,
     EXPLICIT_ONLY,
     NO_EFFECT,
+    NO_HARM,
     OFTEN,
     names_heads,
     on_both,
@@ -63,13 +64,13 @@ def test_ablation_inverts_robustly(model, prompts, evidence):
 @pytest.mark.claim("circuit-spares-explicit", "With stated gender, ablating them does no harm", section=3)
 @on_explicit
 def test_circuit_spares_explicit(model, prompts, evidence):
-    assert evidence.above(ablation_effect(model, prompts, CIRCUIT), -NO_EFFECT)
+    assert evidence.above(ablation_effect(model, prompts, CIRCUIT), NO_HARM)
 
 
 @pytest.mark.claim("circuit-spares-explicit")
 @robustly_on_explicit
 def test_circuit_spares_explicit_robustly(model, prompts, evidence):
-    assert evidence.above(ablation_grid(model, prompts, CIRCUIT), -NO_EFFECT)
+    assert evidence.above(ablation_grid(model, prompts, CIRCUIT), NO_HARM)
 
 
 @pytest.mark.claim("ablation-improves-explicit", "With stated gender, ablating them even helps", section=3)

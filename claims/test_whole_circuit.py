@@ -8,12 +8,12 @@ from circuitcheck import (
     discover,
     drop_unpatchable,
     minimality,
+    necessity,
     patch,
     patch_effect,
     patch_heads,
     sufficiency,
 )
-from fixtures.prompt_sets import prompt_set
 from fixtures.study import CIRCUIT, EXPLICIT_HEADS, names_heads, on, on_implicit, robustly_on_implicit
 
 
@@ -24,14 +24,17 @@ def test_circuit_beats_chance(model, prompts, evidence):
     assert evidence.beats_chance(chance(model, prompts, CIRCUIT))
 
 
-@pytest.mark.claim("circuit-sufficient", "With every other head removed, the five keep over half of the preference")
+@pytest.mark.claim(
+    "circuit-sufficient", "With every other head mean-ablated, the five keep over half of the preference"
+)
 @names_heads
 @on_implicit
 def test_circuit_sufficient(model, prompts, evidence):
+    evidence.show(necessity(model, prompts, CIRCUIT))
     assert evidence.above(sufficiency(model, prompts, CIRCUIT), 0.5)
 
 
-@pytest.mark.claim("circuit-minimal", "With every other head removed, each of the five matters")
+@pytest.mark.claim("circuit-minimal", "With every other head mean-ablated, each of the five matters")
 @names_heads
 @on_implicit
 def test_circuit_minimal(model, prompts, evidence):
@@ -39,11 +42,11 @@ def test_circuit_minimal(model, prompts, evidence):
 
 
 def held_out(model, prompts, evidence, published):
-    sweep = patch_heads(model, drop_unpatchable(model, prompt_set(f"{prompts.name}-96")))
-    found = discover(sweep, 5, test_on=drop_unpatchable(model, prompts))
+    pairs = drop_unpatchable(model, prompts)
+    found = discover(patch_heads(model, pairs.halves()[0]), 5, test_on=pairs)
     common = [head for head in found.parts if head in published.split()]
     evidence.note(
-        f"Chosen on half of the verbs: {', '.join(found.parts)}. The writeup's list for GPT-2 Small, {published}, "
+        f"Chosen on half of the verbs and names: {', '.join(found.parts)}. The writeup's list, {published}, "
         f"has {len(common)} of them{': ' if common else ''}{', '.join(common)}."
     )
     restored = patch_effect(model, found.held_out, patch(found.parts))

@@ -11,7 +11,7 @@ import circuitcheck as cc
 from circuitcheck.engine import devices, runs
 from circuitcheck.engine.jobs import Job, Variant
 from circuitcheck.engine.readout import READOUTS
-from circuitcheck.queries import edited_items
+from circuitcheck.queries import query
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
 

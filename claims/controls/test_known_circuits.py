@@ -3,7 +3,8 @@
 import pytest
 
 from circuitcheck import attention, chance, head_attribution, logit_diff
-from fixtures.study import NAME_MOVERS, S_INHIBITION, names_heads, on
+from fixtures.ioi import NAME_MOVERS, NEGATIVE_MOVERS, S_INHIBITION
+from fixtures.study import names_heads, on
 
 pytestmark = names_heads
 
@@ -24,7 +25,7 @@ def test_name_movers(model, prompts, evidence):
 @pytest.mark.claim("control-ioi-negative-movers", "L10H7 and L11H10 write against it")
 @on("ioi")
 def test_negative_name_movers(model, prompts, evidence):
-    assert evidence.below(head_attribution(model, prompts).each("L10H7 L11H10"), 0)
+    assert evidence.below(head_attribution(model, prompts).each(NEGATIVE_MOVERS), 0)
 
 
 @pytest.mark.claim("control-ioi-attention", "L9H9 looks to the indirect object more than to the subject")
@@ -47,6 +48,18 @@ def test_s_inhibition(model, prompts, evidence):
 @on("ioi")
 def test_previous_token_head(model, prompts, evidence):
     assert evidence.within(attention(model, prompts, "L4H11", to="last-1"), 0.02, of=0.99)
+
+
+@pytest.mark.claim("control-printed-figure", "To one decimal that comes out as 1.0, and not as 0.9")
+@on("ioi")
+def test_printed_figure(model, prompts, evidence):
+    looks = attention(model, prompts, "L4H11", to="last-1")
+    assert evidence.reproduces(looks, "1.0") & evidence.rejects(evidence.reproduces(looks, "0.9"))
+
+
+@pytest.mark.claim("control-not-induction", "L4H11 is not among the top induction heads")
+def test_not_an_induction_head(model, random_repeats, evidence):
+    assert evidence.rejects(evidence.in_top(attention(model, random_repeats, to="follower"), "L4H11", 5))
 
 
 @pytest.mark.claim("control-induction", "L5H1, L5H5, L6H9, L7H2 and L7H10 are the top induction heads")

@@ -5,7 +5,6 @@ import pytest
 from circuitcheck import (
     ablation_effect,
     discover,
-    drop_unpatchable,
     head_map,
     heatmap,
     interval_chart,
@@ -25,7 +24,7 @@ POSITIONS = ("subject", "object", "gender", "gender+1", "verb", "last")
 
 @pytest.mark.claim("followup-explicit-circuit", "Ten heads restore over 80% of the effect on held-out verbs")
 def test_explicit_circuit(model, prompts, evidence):
-    sweep = patch_heads(model, drop_unpatchable(model, prompt_set("fresh-female-96")))
+    sweep = patch_heads(model, prompts.halves()[0])
     found = discover(sweep, 10, test_on=prompts)
     shares = {
         f"+ {head}": restored_share(model, found.held_out, found.parts[: at + 1]) for at, head in enumerate(found.parts)

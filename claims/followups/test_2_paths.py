@@ -3,8 +3,9 @@
 import pytest
 
 from circuitcheck import discover, head_map, patch, patch_effect, patch_heads, patch_receivers
+from fixtures.ioi import NAME_MOVERS, S_INHIBITION
 from fixtures.prompt_sets import toward_subject
-from fixtures.study import NAME_MOVERS, S_INHIBITION, names_heads, on
+from fixtures.study import names_heads, on
 
 pytestmark = [pytest.mark.followups, names_heads]
 

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from circuitcheck import (
-    Measurement,
     discover,
     head_map,
     interval_chart,
@@ -55,10 +54,9 @@ def test_sparse_set(larger_model, prompts, evidence):
 @pytest.mark.claim("followup-scale-depth", "Those heads sit at the five heads' relative depth, within 0.15")
 def test_depth(larger_model, prompts, evidence):
     _, found = sparse_set(larger_model, prompts)
-    pairs = prompt_set("fresh-implicit-96").in_clusters(found.held_out.clusters)
-    exact = patch_heads(larger_model, pairs, found.parts)
+    exact = patch_heads(larger_model, found.held_out, found.parts)
     evidence.figure(interval_chart(f"{larger_model.name}: each head patched exactly, on held-out verbs", exact.each()))
-    weighted = Measurement(exact.values @ depths(found.parts, larger_model.n_layers), pairs, "effect × depth")
-    depth = ratio(weighted, Measurement(exact.values.sum(1), pairs, "effect"))
+    weighted = (exact @ depths(found.parts, larger_model.n_layers)).labelled("effect × depth")
+    depth = ratio(weighted, exact.sum("part"))
     label = f"{larger_model.name}: depth weighted by effect (0 is the input, 1 the output)"
     assert evidence.within(depth, 0.15, of=depths(CIRCUIT, 12).mean(), label=label)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from circuitcheck import ablate, ablation_effect, difference, top_token
-from fixtures.study import CIRCUIT, OFTEN, S_INHIBITION, names_heads, on
+from fixtures.ioi import S_INHIBITION
+from fixtures.study import CIRCUIT, OFTEN, names_heads, on
 
 pytestmark = [pytest.mark.followups, names_heads]
 

@@ -1,10 +1,12 @@
 """Everything that `from circuitcheck import ...` offers."""
 
+from circuitcheck.circuit import Circuit
 from circuitcheck.circuits import (
     ablation_effect,
     chance,
     discover,
     minimality,
+    necessity,
     restored_share,
     sufficiency,
     untrained_logit_diff,
@@ -14,19 +16,21 @@ from circuitcheck.evidence import Evidence
 from circuitcheck.figures import head_map, heatmap, interval_chart
 from circuitcheck.grids import Grid, ablation_grid, bos_grid, grid, patching_grid, score_grid
 from circuitcheck.heads import attention, attention_map, head_attribution, ov_effect, source_attribution
-from circuitcheck.interventions import METHODS, ablate, hook, patch
+from circuitcheck.interventions import METHODS, ablate, hook, only, patch
 from circuitcheck.measurement import Measurement
 from circuitcheck.models import load_model
 from circuitcheck.parts import parse_parts
 from circuitcheck.patching import patch_effect, patch_heads, patch_mlps, patch_receivers, screen
 from circuitcheck.predictions import accuracy, drop_unpatchable, logit_diff, measure, prob_diff, top_token
 from circuitcheck.prompts.load import load_prompts
-from circuitcheck.prompts.sets import Prompt, PromptSet
+from circuitcheck.prompts.rows import Prompt
+from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.stats.intervals import Interval, interval
 from circuitcheck.stats.samples import difference, ratio, subsample_means, top_share
 
 __all__ = [
     "METHODS",
+    "Circuit",
     "CircuitcheckError",
     "Evidence",
     "Grid",
@@ -59,6 +63,8 @@ __all__ = [
     "logit_diff",
     "measure",
     "minimality",
+    "necessity",
+    "only",
     "ov_effect",
     "parse_parts",
     "patch",

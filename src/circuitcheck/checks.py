@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from circuitcheck.bars import Bar
 from circuitcheck.circuits import Chance
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.grids import Grid
 from circuitcheck.measurement import Measurement
-from circuitcheck.stats.intervals import Interval, interval, rank_intervals
+from circuitcheck.stats.intervals import Interval, interval
 from circuitcheck.stats.samples import Statistic, mean
+from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, combine
 
 Json = dict[str, Any]
@@ -23,7 +25,8 @@ _ROUNDING = 2e-5
 
 
 def measurements(values: Any) -> list[Measurement]:
-    return [source for source in _inputs(values) if isinstance(source, Measurement)]
+    each = values.cells.values() if isinstance(values, Grid) else [values]
+    return [source for some in each for source in _inputs(some) if isinstance(source, Measurement)]
 
 
 def shown(values: Any, label: str | None = None) -> Json:
@@ -36,37 +39,39 @@ def estimated(values: Any, label: str) -> Json:
 
 
 def compared(values: Any, region: Region, label: str | None, detail: bool = True) -> Json:
-    found = interval(values)
+    found, statistic = interval(values), mean(values)
     verdict = region.judge(found.low, found.high)
-    described = _described(values, found, label) if detail else _row(found, label or mean(values).label)
-    return described | {
+    described = _described(values, found, label) if detail else _row(found, label or statistic.label)
+    check = described | {
         "kind": "interval",
+        "unit": statistic.unit,
         "bar": [_number(region.low), _number(region.high)],
         "verdict": verdict,
         "p": region.p_value(found),
         "needed": region.units_needed(found) if verdict == "inconclusive" else None,
     }
+    if verdict == "inconclusive" and region.judge(found.low + found.rounding, found.high - found.rounding) != verdict:
+        check = _withheld(check, "the model's rounding could decide this; run it at a higher --precision")
+    return _withheld(check, _selection(values))
 
 
-def across(grid: Grid, region: Region, label: str | None) -> Json:
+def across(grid: Grid, bar: Bar, label: str | None, negated: bool = False) -> Json:
     """Every cell must pass. The check takes its figures from the cell that decides it."""
-    units = {chosen: mean(values).unit for chosen, values in grid.cells.items()}
-    has_margin = any(math.isfinite(edge) and edge != 0 for edge in (region.low, region.high))
-    logits_only = has_margin and "logits" in units.values()
-    cells = [
-        compared(values, region, None, detail=False)
-        | {"unit": units[chosen], "choices": dict(zip(grid.choices, map(_option, chosen), strict=True))}
-        for chosen, values in grid.cells.items()
-        if units[chosen] == "logits" or not logits_only
-    ]
-    worst = deciding(cells)
-    return worst | {
-        "kind": "grid",
-        "label": label or cells[0]["label"],
-        "cells": cells,
-        "left_out": len(grid.cells) - len(cells),
-        "flips": _flips(cells),
-    }
+    units = {mean(values).unit for values in grid.cells.values()}
+    cells = []
+    for chosen, values in grid.cells.items():
+        region, missing = bar.in_grid(mean(values).unit, units)
+        cell = _withheld(compared(values, region, None, detail=False), missing)
+        cell["choices"] = dict(zip(grid.choices, map(_option, chosen), strict=True))
+        cells.append(inverted(cell) if negated else cell)
+    label = label or cells[0]["label"]
+    return deciding(cells) | {"kind": "grid", "label": label, "cells": cells, "flips": _flips(cells)}
+
+
+def inverted(check: Json) -> Json:
+    """For a negative control: it passes if the check, though it could have, did not."""
+    verdict = "inconclusive" if check.get("caveat") else "refuted" if check["verdict"] == "pass" else "pass"
+    return check | {"verdict": verdict, "negated": True, "p": None, "needed": None}
 
 
 def reproduced(measured: Any, published: str, label: str | None) -> Json:
@@ -88,39 +93,56 @@ def reproduced(measured: Any, published: str, label: str | None) -> Json:
         raise CircuitcheckError(f"{label}: the measured value is NaN or infinite")
     scale, suffix = (100, "%") if published.endswith("%") else (1, "")
     step = 10.0**-digits / scale
-    close = abs(estimate - float(printed) / scale) <= step / 2 + min(_ROUNDING, step / 5)
-    measured = f"{estimate * scale:.{max(digits, 0) + 1}f}{suffix}"
-    return check | {"measured": measured, "verdict": "pass" if close else "refuted"}
+    miss, rounding = abs(estimate - float(printed) / scale) - step / 2, check.get("rounding", 0)
+    check |= {"measured": f"{estimate * scale:.{max(digits, 0) + 1}f}{suffix}", "caveat": None}
+    if rounding > step and miss <= rounding:
+        return check | {"verdict": "inconclusive", "caveat": "the model's rounding is coarser than the printed figure"}
+    return check | {"verdict": "pass" if miss <= min(_ROUNDING, step / 5) else "refuted"}
 
 
 def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[Json]:
-    points = [_points(sweep[name]) for name in names]
     columns = [sweep.names.index(name) for name in names]
     groups = {group: rank_intervals(some, columns, top) for group, some in _groups(sweep)}
     region = Region(high=top + 0.5)
     for index, (found, share) in enumerate(rank_intervals(sweep, columns, top)):
-        yield _row(found, f"rank of {names[index]} by {sweep.label}") | {
+        own = sweep[names[index]]
+        check = _row(found, f"rank of {names[index]} by {sweep.label}") | {
             "kind": "rank",
             "bar": [None, region.high],
             "verdict": "inconclusive" if found.caveat else region.judge(found.low, found.high),
             "share": share,
             "parts": [_row(ranks[index][0], group) for group, ranks in groups.items()],
-            "table": points[index] | {"label": sweep[names[index]].label},
+            "table": _points(own) | {"label": own.label},
         }
+        yield _withheld(check, _selection(own))
 
 
 def beyond_chance(result: Chance, label: str | None) -> Json:
-    check = shown(result.drop, label)
-    verdict, p, as_good = against_chance(check["estimate"], result.null.tolist())
-    if verdict == "pass" and check["caveat"]:
-        verdict = "inconclusive"
-    return check | {"kind": "chance", "verdict": verdict, "p": p, "as_good": as_good, "null": result.null.tolist()}
+    check, null = shown(result.drop, label), result.null.tolist()
+    verdict, p, as_good = against_chance(check["estimate"], null, check["rounding"])
+    check |= {"kind": "chance", "verdict": verdict, "p": p, "as_good": as_good, "null": null}
+    return _withheld(check, _selection(result.drop) or (check["caveat"] if verdict == "pass" else None))
 
 
 def deciding(checks: list[Json]) -> Json:
     """The check with the worst verdict, and among those the weakest evidence."""
     verdict = combine(check["verdict"] for check in checks)
     return max((check for check in checks if check["verdict"] == verdict), key=lambda check: check.get("p") or 0)
+
+
+def _selection(values: Any) -> str | None:
+    for source in measurements(values):
+        for choice in source.origin.choices:
+            if not choice.seen.isdisjoint(source.prompts.identities):
+                return (
+                    f"the parts were chosen from {choice.among} by their results on these same prompts, which flatters "
+                    "them; use discover(sweep, count), which holds prompts back to test them on"
+                )
+    return None
+
+
+def _withheld(check: Json, reason: str | None) -> Json:
+    return check | {"verdict": "inconclusive", "caveat": reason, "p": None, "needed": None} if reason else check
 
 
 def _inputs(values: Any) -> tuple[Any, ...]:
@@ -130,6 +152,7 @@ def _inputs(values: Any) -> tuple[Any, ...]:
 def _described(values: Any, found: Interval, label: str | None) -> Json:
     statistic = mean(values)
     row = _row(found, label or statistic.label) | {"unit": statistic.unit}
+    row["caveat"] = row["caveat"] or _selection(values)
     row["parts"] = [estimated(some, group) for group, some in _groups(values)]
     if not isinstance(values, Statistic):
         return row | {"table": _points(values) | {"label": row["label"]}, "has_points": True}
@@ -139,7 +162,8 @@ def _described(values: Any, found: Interval, label: str | None) -> Json:
 
 def _row(found: Interval, label: str) -> Json:
     numbers = {name: _number(getattr(found, name)) for name in ("estimate", "low", "high")}
-    return {"label": label, **numbers, "n": found.n, "units": found.units, "caveat": found.caveat}
+    others = {name: getattr(found, name) for name in ("n", "units", "caveat", "rounding", "widening")}
+    return {"label": label, **numbers, **others}
 
 
 def _points(values: Any) -> Json:

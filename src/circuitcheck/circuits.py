@@ -1,4 +1,4 @@
-"""Questions about a set of heads: is it special, is it enough, is each one needed, does it hold on new prompts?"""
+"""Questions about a circuit: is it special, is it enough, is it needed, does it hold on new prompts?"""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from circuitcheck.circuit import Circuit, Parts
 from circuitcheck.errors import CircuitcheckError
-from circuitcheck.interventions import Roles, ablate, patch
+from circuitcheck.interventions import Reference, ablate, only, patch
 from circuitcheck.measurement import Measurement
-from circuitcheck.parts import Names, Part, all_heads
+from circuitcheck.parts import Part
 from circuitcheck.patching import patch_effect
-from circuitcheck.predictions import logit_diff, measure, measure_each
+from circuitcheck.predictions import Metric, measure, measure_each
+from circuitcheck.prompts.roles import Roles
 from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.queries import checked_heads, plain_items
 from circuitcheck.stats.samples import SEED, Statistic, ratio
@@ -24,14 +26,22 @@ if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
 
 RANDOM_SETS = 199
+_NOTHING = Circuit.of(())
 
 
 def ablation_effect(
-    model: Model, prompts: PromptSet, parts: Names, method: str = "zero", *, at: Roles | None = None
+    model: Model,
+    prompts: PromptSet,
+    parts: Parts,
+    method: str = "zero",
+    *,
+    at: Roles | None = None,
+    reference: Reference = None,
+    metric: Metric = "logit",
 ) -> Measurement:
-    """Logit difference with the parts ablated, minus without."""
-    edit = ablate(parts, method, at=at)
-    return (logit_diff(model, prompts, edit) - logit_diff(model, prompts)).labelled(f"change with {edit}")
+    """The metric with the parts ablated, minus without."""
+    edit = ablate(parts, method, at=at, reference=reference)
+    return (measure(model, prompts, metric, edit) - measure(model, prompts, metric)).labelled(f"change with {edit}")
 
 
 @dataclass(frozen=True)
@@ -45,17 +55,20 @@ class Chance:
 def chance(
     model: Model,
     prompts: PromptSet,
-    heads: Names,
+    heads: Parts,
     method: str = "zero",
     *,
     at: Roles | None = None,
+    reference: Reference = None,
     sets: int = RANDOM_SETS,
     seed: int = SEED,
 ) -> Chance:
-    """Ablate the heads, and `sets` other sets with as many heads in the same layers."""
-    edit = ablate(checked_heads(model, heads), method, at=at)
-    rivals = [replace(edit, parts=parts) for parts in random_head_sets(edit.parts, model.n_heads, sets, seed)]
-    drops = logit_diff(model, prompts) - measure_each(model, prompts, "logit", [edit, *rivals])
+    """Ablate the heads, and `sets` other sets with as many heads in the same layers, at the same roles."""
+    circuit = Circuit(heads, at)
+    edit, roles = ablate(circuit, method, reference=reference), [where for _, where in sorted(circuit.members)]
+    drawn = random_head_sets(checked_heads(model, circuit.parts), model.n_heads, sets, seed)
+    rivals = [edit.on(Circuit.of(zip(parts, roles, strict=True))) for parts in drawn]
+    drops = measure(model, prompts, "logit") - measure_each(model, prompts, "logit", [edit, *rivals])
     return Chance(drops[:, 0].labelled(f"drop with {edit}"), drops.mean()[1:])
 
 
@@ -75,26 +88,67 @@ def random_head_sets(heads: tuple[Part, ...], n_heads: int, count: int, seed: in
     return list(drawn)[1:]
 
 
-def sufficiency(model: Model, prompts: PromptSet, heads: Names) -> Statistic:
-    """The share of the logit difference that is kept when every other head is mean-ablated."""
-    share = ratio(_alone(model, prompts, checked_heads(model, heads)), logit_diff(model, prompts))
-    return replace(share, label="share of the logit difference kept by these heads alone")
+def sufficiency(
+    model: Model,
+    prompts: PromptSet,
+    circuit: Parts,
+    method: str = "mean",
+    *,
+    reference: Reference = None,
+    metric: Metric = "logit",
+) -> Statistic:
+    """The share of the behaviour that the circuit keeps when it runs alone: (circuit − empty) / (intact − empty).
+
+    "Empty" is the run with the circuit ablated too, so whatever survives every ablation is credited to no circuit.
+    """
+    alone = only(circuit, method, reference=reference)
+    intact, kept, empty = (measure(model, prompts, metric, each) for each in (None, alone, alone.on(_NOTHING)))
+    share = ratio((kept - empty).labelled("circuit − empty"), (intact - empty).labelled("intact − empty"))
+    return replace(share, label=f"share of the {intact.label} kept with {alone}")
 
 
-def minimality(model: Model, prompts: PromptSet, heads: Names) -> dict[str, Measurement]:
-    """For each head, how much logit difference the circuit, running alone, loses without it."""
-    circuit = checked_heads(model, heads)
-    whole = _alone(model, prompts, circuit)
-    return {
-        str(head): (whole - _alone(model, prompts, tuple(set(circuit) - {head}))).labelled("loss without it")
-        for head in circuit
-    }
+def necessity(
+    model: Model,
+    prompts: PromptSet,
+    circuit: Parts,
+    method: str = "mean",
+    *,
+    reference: Reference = None,
+    metric: Metric = "logit",
+) -> Statistic:
+    """The share of the behaviour that is lost without the circuit: (intact − without) / (intact − empty)."""
+    circuit = Circuit(circuit)
+    edit, emptied = (
+        ablate(circuit, method, reference=reference),
+        only(circuit, method, reference=reference).on(_NOTHING),
+    )
+    intact, without, empty = (measure(model, prompts, metric, each) for each in (None, edit, emptied))
+    share = ratio((intact - without).labelled("intact − without it"), (intact - empty).labelled("intact − empty"))
+    return replace(share, label=f"share of the {intact.label} lost with {edit}")
 
 
-def restored_share(model: Model, prompts: PromptSet, parts: Names, *, at: Roles | None = None) -> Statistic:
+def minimality(
+    model: Model,
+    prompts: PromptSet,
+    circuit: Parts,
+    method: str = "mean",
+    *,
+    reference: Reference = None,
+    metric: Metric = "logit",
+    parts: Parts | None = None,
+) -> dict[str, Measurement]:
+    """For each of its parts, or of those in `parts`, how much the circuit, running alone, loses without it."""
+    circuit = Circuit(circuit)
+    alone, tested = only(circuit, method, reference=reference), Circuit(circuit if parts is None else parts).parts
+    scores = measure_each(model, prompts, metric, [alone, *(alone.on(circuit.without(part)) for part in tested)])
+    label = f"loss without it, with {alone}"
+    return {str(part): (scores[:, 0] - scores[:, at]).labelled(label) for at, part in enumerate(tested, 1)}
+
+
+def restored_share(model: Model, prompts: PromptSet, parts: Parts, *, at: Roles | None = None) -> Statistic:
     """The share of the gap between the corrupted and the clean run that restoring the parts together closes."""
     edit = patch(parts, at=at)
-    gap = logit_diff(model, prompts) - measure(model, prompts, "logit", corrupted=True)
+    gap = measure(model, prompts, "logit") - measure(model, prompts, "logit", corrupted=True)
     share = ratio(patch_effect(model, prompts, edit), gap.labelled("clean − corrupted logit difference"))
     return replace(share, label=f"share of the gap closed with {edit}")
 
@@ -104,13 +158,13 @@ class Discovery:
     parts: list[str]
     """Best first."""
     held_out: PromptSet
-    """Prompts from clusters that had no say in choosing them."""
+    """Prompts that share no cluster or other sampled level with those that chose them."""
 
 
 def discover(scores: Measurement, count: int, *, test_on: PromptSet | None = None, seed: int = SEED) -> Discovery:
-    """Pick the `count` best heads on one half of the clusters, and hand back the other half to test them on.
+    """Pick the `count` best heads on one of the prompts' `halves`, and hand back the other to test them on.
 
-    `test_on` is a larger set with the same clusters, if `scores` was measured on a subset or on `halves()[0]`.
+    `test_on` is the whole set, if `scores` was measured on a subset or on `halves()[0]`.
     """
     whole = test_on or scores.prompts
     first, second = whole.halves(seed)
@@ -130,10 +184,10 @@ def untrained_logit_diff(model: Model, prompts: PromptSet, networks: int = 8, se
         share = np.flatnonzero(network_of == network)
         executor = model.executor.randomised(seed * networks + network)
         values[share] = executor.scores(plain_items(model, prompts.take(share)), None, "logit")[:, 0]
-    rows = tuple(replace(row, cluster=f"network {index}") for row, index in zip(prompts, network_of, strict=True))
-    return Measurement(values, replace(prompts, rows=rows), "logit difference with random weights", "logits")
-
-
-def _alone(model: Model, prompts: PromptSet, heads: tuple[Part, ...]) -> Measurement:
-    others = [head for head in all_heads(model.n_layers, model.n_heads) if head not in heads]
-    return logit_diff(model, prompts, ablate(others, "mean") if others else None).labelled("logit difference, alone")
+    # The networks are the sample here; what the prompts share is no source of a preference.
+    rows = (
+        replace(row, columns={**row.columns, "network": str(at)}) for row, at in zip(prompts, network_of, strict=True)
+    )
+    shared_out = replace(prompts, rows=tuple(rows)).sampling("network")
+    label = "logit difference with random weights"
+    return Measurement(values, shared_out, label, "logits", rounding=model.rounding, origin=model.origin)

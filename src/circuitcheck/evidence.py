@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from circuitcheck.checks import Json, across, beyond_chance, compared, deciding, measurements, ranked, reproduced, shown
+import xxhash
+
+from circuitcheck.bars import Amount, Bar, finite
+from circuitcheck.checks import (
+    Json,
+    across,
+    beyond_chance,
+    compared,
+    deciding,
+    inverted,
+    measurements,
+    ranked,
+    reproduced,
+    shown,
+)
 from circuitcheck.circuits import Chance
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.grids import Grid
 from circuitcheck.measurement import Measurement
+from circuitcheck.origins import Journal, Origin
 from circuitcheck.parts import Names
+from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.report.sentences import describe_check
+from circuitcheck.stats.samples import mean
 from circuitcheck.stats.verdicts import Region, combine
 
 
@@ -51,20 +67,27 @@ class Evidence:
         self.notes: list[str] = []
         self.figures: list[Json] = []
         self.sets: list[Json] = []
+        self.journal = Journal()
         self.last_was_false = False
         self._is_control = is_control
+        self._origin = Origin()
+        self._prompts: set[str] = set()
 
-    def above(self, values: Any, bar: float = 0, *, label: str | None = None) -> Finding:
-        return self._compare(values, Region(low=_finite(bar)), label)
+    def above(self, values: Any, bar: Amount = 0, *, label: str | None = None) -> Finding:
+        return self._compare(values, Bar(bar, lambda low: Region(low=low)), label)
 
-    def below(self, values: Any, bar: float = 0, *, label: str | None = None) -> Finding:
-        return self._compare(values, Region(high=_finite(bar)), label)
+    def below(self, values: Any, bar: Amount = 0, *, label: str | None = None) -> Finding:
+        return self._compare(values, Bar(bar, lambda high: Region(high=high)), label)
 
-    def within(self, values: Any, margin: float, *, of: float = 0, label: str | None = None) -> Finding:
+    def within(self, values: Any, margin: Amount, *, of: float = 0, label: str | None = None) -> Finding:
         """For "no effect": the whole interval lies within ±margin. An interval that merely includes 0 is not enough."""
-        if not _finite(margin) > 0:
-            raise CircuitcheckError(f"the margin must be above 0, found {margin}")
-        return self._compare(values, Region(_finite(of) - margin, of + margin), label)
+
+        def around(margin: float) -> Region:
+            if not margin > 0:
+                raise CircuitcheckError(f"the margin must be above 0, found {margin}")
+            return Region(finite(of) - margin, of + margin)
+
+        return self._compare(values, Bar(margin, around), label)
 
     def reproduces(self, measured: Any, published: str | Mapping[str, str], *, label: str | None = None) -> Finding:
         """The mean comes out as printed, to the printed precision. With a dict, `measured[name]` does for each."""
@@ -76,26 +99,27 @@ class Evidence:
         return self._keep([reproduced(self._noted(values), figure, name) for values, figure, name in wanted])
 
     def in_top(self, sweep: Measurement, names: Names, count: int) -> Finding:
-        """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest in at least 95% of resamples."""
+        """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest in 97.5% of resamples."""
         if not 0 < count < len(sweep.names):
             raise CircuitcheckError(f"cannot take the top {count} of {len(sweep.names)}")
-        chosen = [names] if isinstance(names, str) and names in sweep.names else list(sweep.each(names))
-        return self._keep(list(ranked(self._noted(sweep), chosen, count)))
+        return self._keep(list(ranked(self._noted(sweep), sweep.known(names), count)))
 
     def beats_chance(self, result: Chance, *, label: str | None = None) -> Finding:
         """Ablating the heads lowers the logit difference more than ablating random ones does, at p ≤ 0.025."""
         self._noted(result.drop)
         return self._keep([beyond_chance(result, label)])
 
-    def not_above(self, values: Any, bar: float = 0, *, label: str | None = None) -> Finding:
-        """For negative controls only: passes when `above` would not. That is no evidence of absence; `within` is."""
-        if not self._is_control:
-            raise CircuitcheckError("not_above is for claims whose id starts with 'control-'; use within or below")
-        found = self.above(values, bar, label=label)
-        for check in found.checks:
-            inverted = "inconclusive" if check["caveat"] else "refuted" if check["verdict"] == "pass" else "pass"
-            check.update(verdict=inverted, negated=True, p=None, needed=None)
-        return found
+    def not_above(self, values: Any, bar: Amount = 0, *, label: str | None = None) -> Finding:
+        """For negative controls: no value, nor any cell of a grid, passes `above`. To claim no effect, use `within`."""
+        self._require_control("not_above")
+        return self._compare(values, Bar(bar, lambda low: Region(low=low)), label, negated=True)
+
+    def rejects(self, finding: Finding) -> Finding:
+        """For negative controls: turns any finding around, so that each of its comparisons must not pass."""
+        self._require_control("rejects")
+        for check in finding.checks:
+            check.update(inverted(check))
+        return finding
 
     def show(self, values: Any, *, label: str | None = None) -> None:
         """Put an estimate and its interval in the report, with no bearing on the verdict."""
@@ -116,15 +140,23 @@ class Evidence:
             # All parts must hold, so the largest p-value is the claim's (an intersection-union test).
             "p": None if None in p_values else max(p for p in p_values if p is not None),
             **{key: getattr(self, key) for key in ("checks", "context", "notes", "figures", "sets")},
+            "models": [asdict(stamp) for stamp in dict.fromkeys([*self._origin.models, *self.journal.models])],
+            "methods": list(self._origin.methods),
+            "prompts_checksum": xxhash.xxh3_64_hexdigest(" ".join(sorted(self._prompts)).encode()),
         }
 
-    def _compare(self, values: Any, region: Region, label: str | None) -> Finding:
-        return self._keep(
-            [
-                (across if isinstance(each, Grid) else compared)(self._noted(each), region, name)
-                for name, each in _named(values, label)
-            ]
-        )
+    def _require_control(self, method: str) -> None:
+        if not self._is_control:
+            raise CircuitcheckError(f"{method} is for claims whose id starts with 'control-'; use within or below")
+
+    def _compare(self, values: Any, bar: Bar, label: str | None, negated: bool = False) -> Finding:
+        def check(each: Any, name: str | None) -> Json:
+            if isinstance(each, Grid):
+                return across(each, bar, name, negated)
+            found = compared(each, bar.of(mean(each).unit), name)
+            return inverted(found) if negated else found
+
+        return self._keep([check(self._noted(each), name) for name, each in _named(values, label)])
 
     def _keep(self, checks: list[Json]) -> Finding:
         if not checks:
@@ -133,18 +165,21 @@ class Evidence:
         return Finding(self, tuple(checks))
 
     def _noted(self, values: Any) -> Any:
-        for each in values.cells.values() if isinstance(values, Grid) else [values]:
-            for prompts in (source.prompts for source in measurements(each)):
-                facts = {
-                    "name": prompts.name,
-                    "n": len(prompts),
-                    "dropped": prompts.dropped,
-                    "repeats": prompts.repeats,
-                }
-                facts["bos"] = "varied" if isinstance(values, Grid) and "bos" in values.choices else prompts.bos
-                if facts not in self.sets:
-                    self.sets.append(facts)
+        for source in measurements(values):
+            prompts = source.prompts
+            facts = {"name": prompts.name, "n": len(prompts), "dropped": prompts.dropped, "repeats": prompts.repeats}
+            facts["bos"] = "varied" if isinstance(values, Grid) and "bos" in values.choices else prompts.bos
+            facts["design"] = str(prompts.design)
+            if facts not in self.sets:
+                self.sets.append(facts)
+            self._origin |= source.origin
+            self._prompts.add(_fingerprint(prompts))
         return values
+
+
+def _fingerprint(prompts: PromptSet) -> str:
+    rows = sorted(repr((row.text, row.correct, row.incorrect, row.corrupted, row.cluster)) for row in prompts)
+    return xxhash.xxh3_64_hexdigest(ascii((rows, prompts.bos, prompts.sampled)).encode())
 
 
 def _named(values: Any, label: str | None) -> Iterator[tuple[str | None, Any]]:
@@ -158,9 +193,3 @@ def _named(values: Any, label: str | None) -> Iterator[tuple[str | None, Any]]:
 
 def _joined(label: str | None, name: str) -> str:
     return f"{label}: {name}" if label else name
-
-
-def _finite(bar: float) -> float:
-    if not math.isfinite(bar):
-        raise CircuitcheckError(f"the bar must be a finite number, found {bar}")
-    return float(bar)

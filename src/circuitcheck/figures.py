@@ -8,7 +8,8 @@ import numpy as np
 from circuitcheck.checks import Json, estimated
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.measurement import Measurement
-from circuitcheck.parts import Names, parse_parts
+from circuitcheck.parts import Names
+from circuitcheck.stats.sweeps import standing_out
 
 
 def heatmap(title: str, values: Any, rows: Sequence[str], columns: Sequence[str]) -> Json:
@@ -21,12 +22,19 @@ def heatmap(title: str, values: Any, rows: Sequence[str], columns: Sequence[str]
 
 
 def head_map(title: str, sweep: Measurement, marked: Names | None = None, centre: float = 0) -> Json:
-    """The mean of a [prompt, layer, head] measurement, with the `marked` heads outlined and `centre` in white."""
-    heads = sweep.shape[2]
-    rows = [f"L{part.layer}" for part in parse_parts(sweep.names[::heads])]
-    outlined = [sweep.names.index(name) for name in sweep.each(marked)] if marked else []
-    figure = heatmap(title, sweep.mean(), rows, [f"H{head}" for head in range(heads)])
-    return figure | {"marked": outlined, "centre": float(centre)}
+    """The mean of a [prompt, layer, head] measurement, with the `marked` heads outlined and `centre` in white.
+
+    A dot is put on each head that differs from `centre` after allowing for how many were looked at.
+    """
+    if list(axes := sweep.axes) not in (["prompt", "layer", "head"], ["prompt", "layer", "neuron"]):
+        raise CircuitcheckError(f"{title}: a head map needs the axes prompt, layer and head; found {', '.join(axes)}")
+    _, layers, units = axes.values()
+    columns = [f"{'H' if 'head' in axes else 'N'}{unit}" for unit in units]
+    return heatmap(title, sweep.mean(), [f"L{layer}" for layer in layers], columns) | {
+        "marked": [sweep.names.index(name) for name in sweep.known(marked)] if marked else [],
+        "centre": float(centre),
+        "standing_out": np.flatnonzero(standing_out(sweep, centre)).tolist(),
+    }
 
 
 def interval_chart(title: str, values: Mapping[str, Any]) -> Json:

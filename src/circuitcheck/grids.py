@@ -9,8 +9,9 @@ from functools import cache
 from itertools import product
 from typing import TYPE_CHECKING, Any
 
+from circuitcheck.circuit import Circuit, Parts
 from circuitcheck.errors import CircuitcheckError
-from circuitcheck.interventions import DIRECTIONS, METHODS, ablate
+from circuitcheck.interventions import DIRECTIONS, METHODS, Reference, ablate
 from circuitcheck.measurement import Measurement
 from circuitcheck.parts import Names, parse_parts
 from circuitcheck.patching import patch_heads
@@ -31,6 +32,11 @@ class Grid:
         """Apply `function` cell by cell. A grid that lacks a choice is used for each of its options."""
         grids = (self, *others)
         choices = {name: options for each in grids for name, options in each.choices.items()}
+        for name, options in (choice for each in grids for choice in each.choices.items()):
+            if set(options) != set(choices[name]):
+                raise CircuitcheckError(
+                    f"the grids' options for {name} differ, {options} and {choices[name]}, so a cell would be lost"
+                )
         return grid(
             lambda **chosen: function(*(each.cells[tuple(chosen[name] for name in each.choices)] for each in grids)),
             **choices,
@@ -57,22 +63,22 @@ def bos_grid(prompts: PromptSet, function: Callable[..., Any], /, **choices: Ite
     return grid(lambda bos, **chosen: function(prompts.with_bos(bos), **chosen), bos=(True, False), **choices)
 
 
-def score_grid(model: Model, prompts: PromptSet, ablated: Names | None = None) -> Grid:
+def score_grid(model: Model, prompts: PromptSet, ablated: Parts | None = None, *, reference: Reference = None) -> Grid:
     """BOS or not × logit or probability difference, and with `ablated` heads also × zero, mean or resample."""
     if ablated is None:
         return bos_grid(prompts, lambda prompts, metric: measure(model, prompts, metric), metric=METRICS)
     return bos_grid(
         prompts,
-        lambda prompts, method, metric: measure(model, prompts, metric, ablate(ablated, method)),
+        lambda prompts, method, metric: measure(model, prompts, metric, ablate(ablated, method, reference=reference)),
         method=METHODS,
         metric=METRICS,
     )
 
 
-def ablation_grid(model: Model, prompts: PromptSet, heads: Names) -> Grid:
+def ablation_grid(model: Model, prompts: PromptSet, heads: Parts, *, reference: Reference = None) -> Grid:
     """The change that ablation makes, over all the choices of `score_grid`."""
-    label = f"change from ablating {' '.join(map(str, parse_parts(heads)))}"
-    return (score_grid(model, prompts, heads) - score_grid(model, prompts)).map(lambda cell: cell.labelled(label))
+    change = score_grid(model, prompts, heads, reference=reference) - score_grid(model, prompts)
+    return change.map(lambda cell: cell.labelled(f"change from ablating {Circuit(heads)}"))
 
 
 def patching_grid(model: Model, prompts: PromptSet, heads: Names, corruptions: Sequence[str] = ()) -> dict[str, Grid]:

@@ -8,9 +8,10 @@ import numpy as np
 
 from circuitcheck.engine.jobs import Case, Item
 from circuitcheck.errors import CircuitcheckError, PromptError
-from circuitcheck.interventions import Roles
 from circuitcheck.measurement import Measurement
+from circuitcheck.origins import Origin
 from circuitcheck.parts import Names, all_heads
+from circuitcheck.prompts.roles import Roles, role_names
 from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.queries import checked_heads, plain_items
 
@@ -28,7 +29,7 @@ def head_attribution(model: Model, prompts: PromptSet, *, scaled: bool = True) -
     """
     values = model.executor.attribution(_single_answers(plain_items(model, prompts), prompts), scaled)
     label, unit = ("DLA", "logits") if scaled else ("unscaled DLA", "")
-    return Measurement(values.astype(float), prompts, label, unit, _head_names(model))
+    return Measurement(values.astype(float), prompts, label, unit, _head_names(model), model.rounding, model.origin)
 
 
 def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, to: Roles) -> Measurement:
@@ -37,12 +38,11 @@ def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, t
     The shape is [prompt] for one head, [prompt, head] for several, and [prompt, layer, head] if none is named.
     """
     named = () if heads is None else checked_heads(model, heads)
-    roles = to.split() if isinstance(to, str) else list(to)
+    roles = role_names(to)
     values = model.executor.attention(plain_items(model, prompts, roles)).astype(float)
-    found = Measurement(values, prompts, f"attention to {' and '.join(roles)}", "attention", _head_names(model))
-    if len(named) > 1:
-        return found[:, [head.layer for head in named], [head.unit for head in named]]
-    return found[named[0]] if named else found
+    label, rounding = f"attention to {' and '.join(roles)}", model.rounding * values
+    found = Measurement(values, prompts, label, "attention", _head_names(model), rounding, model.origin)
+    return found.named(named) if named else found
 
 
 def attention_map(model: Model, prompts: PromptSet, head: str, index: int = 0) -> tuple[list[str], np.ndarray]:
@@ -80,7 +80,7 @@ def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward:
     asked = _single_answers(asked, prompts) if toward == "answer" else asked
     values = model.executor.written_from(asked, parts[0], toward == "source", attended).astype(float)
     label = f"{parts[0]} {'DLA' if attended else 'OV effect'} from {source} toward the {toward}"
-    return Measurement(values, prompts, label, "logits")
+    return Measurement(values, prompts, label, "logits", (), model.rounding, model.origin | Origin.of_names(*parts))
 
 
 def _head_names(model: Model) -> tuple[str, ...]:

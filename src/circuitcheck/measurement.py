@@ -1,85 +1,165 @@
-"""Per-prompt values that remember their prompts."""
+"""Per-prompt values that remember their prompts, the name of each value, their unit and where they came from."""
 
 from __future__ import annotations
 
-import operator
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
+from circuitcheck.arithmetic import numpy_function, numpy_ufunc
+from circuitcheck.axes import Means, axis_names, coordinates, layer_name
 from circuitcheck.errors import CircuitcheckError
+from circuitcheck.origins import Choice, Origin, Picked, journal
 from circuitcheck.parts import Names, Part, parse_parts
 from circuitcheck.prompts.sets import PromptSet
+from circuitcheck.stats.samples import numbers
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
-class Measurement:
+class Measurement(NDArrayOperatorsMixin):
     values: np.ndarray
     """[prompt, ...]. Booleans are treated as a rate."""
     prompts: PromptSet
     label: str = "value"
     unit: str = ""
     names: tuple[str, ...] = ()
-    """What each value of a prompt belongs to, such as "L7H3", in flattened order."""
-    rates: tuple[np.ndarray, np.ndarray] | None = None
+    """What each value of a prompt belongs to, such as "L7H3", in flattened order. Arithmetic aligns by these."""
+    rounding: Any = 0.0
+    """How far the model's rounding could have moved each value; for a rate, 1 where it could have flipped."""
+    origin: Origin = field(default_factory=Origin)
+    rates: tuple[Measurement, Measurement] | None = None
     """If this is one rate minus another, the two: such a difference needs its own interval."""
 
-    __array_priority__ = 100
-
     def __post_init__(self) -> None:
+        if np.shape(self.values)[:1] != (len(self.prompts),):
+            raise CircuitcheckError(
+                f"{self.label}: values of shape {np.shape(self.values)} for {len(self.prompts)} prompts"
+            )
+        if np.ma.is_masked(self.values):
+            numbers(self.values, self.prompts)
+        if isinstance(inner := self.values, Measurement):
+            object.__setattr__(self, "origin", self.origin | inner.origin)
+            object.__setattr__(self, "rounding", np.maximum(self.rounding, inner.rounding))
         object.__setattr__(self, "values", np.asarray(self.values))
-        if self.values.shape[:1] != (len(self.prompts),):
-            raise CircuitcheckError(f"{self.label}: values of shape {self.shape} for {len(self.prompts)} prompts")
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.values, dtype=dtype, copy=copy)
-
-    def __len__(self) -> int:
-        return len(self.values)
-
-    def __bool__(self) -> bool:
-        raise CircuitcheckError("a measurement is neither true nor false; pass it to evidence.above or evidence.below")
+        object.__setattr__(self, "rounding", np.broadcast_to(self.rounding, self.shape))
+        if self.names and len(self.names) != self.values[0:1].size:
+            raise CircuitcheckError(f"{self.label}: {len(self.names)} names for values of shape {self.shape}")
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
 
+    @property
+    def ndim(self) -> int:
+        return self.values.ndim
+
+    @cached_property
+    def axes(self) -> dict[str, tuple[Any, ...]]:
+        """Each axis by name, with its coordinates, such as {"prompt": (...), "layer": (1, 2), "head": (0, 1, 2)}."""
+        others = coordinates(self.names, self.shape[1:])
+        return {
+            "prompt": tuple(self.prompts.texts),
+            **dict(zip(axis_names(self.names, self.shape[1:]), others, strict=True)),
+        }
+
+    @property
+    def models(self) -> list[str]:
+        return [stamp.model for stamp in self.origin.models]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.values, dtype=dtype, copy=copy)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
+        return numpy_ufunc(ufunc, method, inputs, options)
+
+    def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
+        return numpy_function(function, args, options)
+
+    __hash__ = object.__hash__
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.values)
+
+    def __bool__(self) -> bool:
+        raise CircuitcheckError("a measurement is neither true nor false; pass it to evidence.above or evidence.below")
+
     def __getitem__(self, key: Any) -> Any:
-        """`sweep["L7H3"]` and `sweep[:, 7, 3]` keep the prompts; other indices give plain numbers."""
+        """By name, `sweep["L7H3"]`, or as an array. Only a single prompt's index gives plain numbers."""
         if isinstance(key, str | Part):
-            name = str(key) if str(key) in self.names else " ".join(map(str, parse_parts(str(key))))
-            if name not in self.names:
-                held = f"{self.names[0]} to {self.names[-1]}" if self.names else "one value per prompt"
-                raise CircuitcheckError(f"{name} is not in this measurement, which holds {held}")
-            values = self.values.reshape(len(self), -1)[:, self.names.index(name)]
-            return Measurement(values, self.prompts, f"{name} {self.label}", self.unit)
-        if isinstance(key, tuple) and isinstance(key[0], slice) and key[0] == slice(None):
-            names = np.array(self.names).reshape(self.shape[1:])[key[1:]].ravel().tolist() if self.names else []
-            return self[names[0]] if len(names) == 1 else replace(self, values=self.values[key], names=tuple(names))
-        return self.values[key]
+            return self.named(key)
+        rows, *rest = key if isinstance(key, tuple) else (key,)
+        if rows is Ellipsis:
+            rows, rest = slice(None), [Ellipsis, *rest]
+        if np.ndim(kept := np.arange(len(self))[np.asarray(rows) if isinstance(rows, Measurement) else rows]) == 0:
+            return self.values[key]
+        if kept.ndim > 1 or (not isinstance(rows, slice) and any(np.ndim(index) for index in rest)):
+            raise CircuitcheckError("choose the prompts and the parts in two steps, as in sweep[rows][:, columns]")
+        some = self if isinstance(rows, slice) and rows == slice(None) else self._take(kept.tolist())
+        return (
+            some._columns(np.asarray(np.arange(self.values[0:1].size).reshape(self.shape[1:])[tuple(rest)]))
+            if rest
+            else some
+        )
+
+    def named(self, names: Names) -> Measurement:
+        """[prompt] for one name, and [prompt, part] for several."""
+        known = self.known(names)
+        places = np.array([self._places[name] for name in known])
+        found = self._columns(places if len(known) > 1 else places[0])
+        return replace(found, origin=self.origin | Origin.of_names(*known))
 
     def each(self, names: Names | None = None) -> dict[str, Measurement]:
         """One measurement per head, for a claim about every one of them."""
-        return {name: self[name] for name in (self.names if names is None else map(str, parse_parts(names)))}
+        return {name: self[name] for name in self.known(self.names if names is None else names)}
+
+    def known(self, names: Names) -> list[str]:
+        """The names as this measurement spells them."""
+        given: list[Any] = [names] if isinstance(names, str | Part) else list(names)
+        if not all(isinstance(name, str) and name in self._places for name in given):
+            given = list(map(str, parse_parts(given[0] if len(given) == 1 else given)))
+        for name in given:
+            if name not in self._places:
+                held = f"{self.names[0]} to {self.names[-1]}" if self.names else "no named values"
+                raise CircuitcheckError(f"{name} is not in this measurement, which holds {held}")
+        return given
 
     def by_layer(self) -> Measurement:
         """Add up each layer's heads."""
-        names = tuple(f"layer {layer}" for layer in range(self.shape[1]))
-        return replace(self, values=self.values.sum(2), label=f"summed {self.label}", names=names)
+        if not self.names:
+            raise CircuitcheckError(f"{self.label} has no named parts to add up by layer")
+        layers, layer_of = np.unique([part.layer for part in parse_parts(self.names)], return_inverse=True)
+        members = (layer_of[:, None] == np.arange(len(layers))).astype(float)
+        values, rounding = (np.reshape(each, (len(self), -1)) @ members for each in (self.values, self.rounding))
+        names = tuple(map(layer_name, layers))
+        return replace(self, values=values, rounding=rounding, label=f"summed {self.label}", names=names, rates=None)
 
-    def mean(self, axis: int | None = 0, **options: Any) -> Any:
-        """The mean over prompts."""
-        return self.values.mean(axis, **options)
+    def mean(self, axis: int | str | None = 0, **options: Any) -> Any:
+        """Over prompts, plain numbers. Over another axis, such as "head", a measurement."""
+        found: Any = np.mean(self, axis, **options)  # type: ignore[arg-type]
+        return Means.of(found, self.names) if type(found) is np.ndarray and self.names else found
+
+    def sum(self, axis: int | str | None = 0, **options: Any) -> Any:
+        return np.sum(self, axis, **options)  # type: ignore[arg-type]
 
     def top(self, count: int) -> list[str]:
-        """The names with the largest means, largest first."""
-        return [self.names[index] for index in np.argsort(-self.mean().ravel(), kind="stable")[:count]]
+        """The names with the largest means, largest first. They get no verdict on these prompts; see `discover`."""
+        if not self.names or count < 1:
+            raise CircuitcheckError(f"cannot take the top {count} of {self.label}, which has {len(self.names)} names")
+        order = np.argsort(-numbers(self).mean(0), kind="stable")[:count]
+        choice = Choice(tuple(self.names[index] for index in order), len(self.names), self.prompts.identities)
+        journal().choices[choice.names] = choice
+        return [Picked.by(choice, name) for name in choice.names]
 
     def on(self, prompts: PromptSet) -> Measurement:
         """The values of those prompts that are also in another set."""
@@ -91,67 +171,15 @@ class Measurement:
         wanted = set(map(id, self.prompts.where(**columns)))
         return self._take([index for index, row in enumerate(self.prompts) if id(row) in wanted])
 
-    def _take(self, kept: list[int]) -> Measurement:
-        rates = self.rates and (self.rates[0][kept], self.rates[1][kept])
-        return replace(self, values=self.values[kept], prompts=self.prompts.take(kept), rates=rates)
-
     def labelled(self, label: str, unit: str | None = None) -> Measurement:
         return replace(self, label=label, unit=self.unit if unit is None else unit)
 
     def isin(self, options: Sequence[Sequence[Any]]) -> Measurement:
         """Whether each prompt's value is among that prompt's options."""
+        if self.values.dtype.kind == "f":
+            numbers(self)
         found = [value in allowed for value, allowed in zip(self.values.tolist(), options, strict=True)]
-        return Measurement(np.array(found), self.prompts, self.label, "rate")
-
-    def __sub__(self, other: Any) -> Measurement:
-        result = self._combine(operator.sub, "−", other)
-        if isinstance(other, Measurement) and self.values.dtype == other.values.dtype == bool:
-            return replace(result, rates=(self.values, other.values))
-        return result
-
-    def __add__(self, other: Any) -> Measurement:
-        return self._combine(operator.add, "+", other)
-
-    def __mul__(self, other: Any) -> Measurement:
-        return self._combine(operator.mul, "×", other)
-
-    def __truediv__(self, other: Any) -> Measurement:
-        return self._combine(operator.truediv, "/", other)
-
-    def __gt__(self, other: Any) -> Measurement:
-        return replace(self._combine(operator.gt, ">", other), unit="rate")
-
-    def __lt__(self, other: Any) -> Measurement:
-        return replace(self._combine(operator.lt, "<", other), unit="rate")
-
-    def __rsub__(self, other: Any) -> Measurement:
-        return (-self + other).labelled(f"{other} − {self.label}")
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __neg__(self) -> Measurement:
-        return replace(self, values=-self.values.astype(float), label=f"−{_bracketed(self.label)}", rates=None)
-
-    def __abs__(self) -> Measurement:
-        return replace(self, values=abs(self.values), label=f"|{self.label}|", rates=None)
-
-    def _combine(self, operation: Callable[[Any, Any], np.ndarray], sign: str, other: Any) -> Measurement:
-        ours, names, unit = self.values.astype(float), self.names, self.unit
-        if isinstance(other, Measurement):
-            if other.prompts.texts != self.prompts.texts:
-                raise CircuitcheckError(
-                    f"{self.prompts!r} and {other.prompts!r} are not the same prompts in the same order, so they "
-                    "cannot be paired; compare them with difference(a, b)"
-                )
-            theirs, label, names = other.values.astype(float), other.label, names or other.names
-            unit = "" if sign == "/" else unit
-        else:
-            theirs = np.asarray(other, float)
-            label = f"{other:g}" if theirs.ndim == 0 else "weights"
-        # Transposed, so that one value per prompt spreads over that prompt's heads.
-        return Measurement(
-            operation(ours.T, theirs.T).T, self.prompts, f"{self.label} {sign} {_bracketed(label)}", unit, names
-        )
+        return Measurement(np.array(found), self.prompts, self.label, "rate", (), self.rounding > 0, self.origin)
 
     def to_frame(self) -> pd.DataFrame:
         """One row per prompt: its columns, then the value, or one value per head."""
@@ -170,6 +198,20 @@ class Measurement:
     def _repr_html_(self) -> str:
         return f"<p>{escape(repr(self)[1:-1])}</p>" + self.to_frame().to_html(max_rows=10, max_cols=12)
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.names)}
 
-def _bracketed(label: str) -> str:
-    return f"({label})" if " − " in label or " + " in label else label
+    def _columns(self, places: np.ndarray) -> Measurement:
+        """`places` are in the flattened values of a prompt, and give the result its shape."""
+        index: Any = (slice(None), *np.unravel_index(places, self.shape[1:]))
+        values, rounding = self.values[index], self.rounding[index]
+        names = tuple(self.names[place] for place in np.ravel(places)) if self.names else ()
+        label, names = (f"{names[0]} {self.label}", ()) if names and np.ndim(places) == 0 else (self.label, names)
+        rates = self.rates and (self.rates[0]._columns(places), self.rates[1]._columns(places))
+        return replace(self, values=values, rounding=rounding, names=names, label=label, rates=rates)
+
+    def _take(self, kept: list[int]) -> Measurement:
+        rates = self.rates and (self.rates[0]._take(kept), self.rates[1]._take(kept))
+        prompts = self.prompts.take(kept)
+        return replace(self, values=self.values[kept], rounding=self.rounding[kept], prompts=prompts, rates=rates)

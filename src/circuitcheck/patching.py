@@ -3,24 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from circuitcheck.circuit import Circuit
 from circuitcheck.errors import CircuitcheckError
-from circuitcheck.interventions import Edit, Roles, patch
+from circuitcheck.interventions import DIRECTIONS, Edit, Intervention, checked, patch
 from circuitcheck.measurement import Measurement
 from circuitcheck.parts import HEAD_INPUTS, Names, Part, all_heads, parse_parts
-from circuitcheck.predictions import measure_each
+from circuitcheck.predictions import Metric, measure_each
+from circuitcheck.prompts.roles import Roles
 from circuitcheck.prompts.sets import PromptSet
-from circuitcheck.queries import Metric, edited_items
+from circuitcheck.queries import query
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
 
 
-def patch_effect(model: Model, prompts: PromptSet, edit: Edit, metric: Metric = "logit") -> Measurement:
-    """How far one patch moves its run toward the other: patched − corrupted, or, if it corrupts, clean − patched."""
-    return _effects(model, prompts, [edit], [edit.parts[0]], metric, ()).labelled(f"effect of {edit}")
+def patch_effect(model: Model, prompts: PromptSet, edit: Intervention, metric: Metric = "logit") -> Measurement:
+    """How far a patch moves its run toward the other: patched − corrupted, or, if it corrupts, clean − patched.
+
+    Ablations and hooks that are added to the patch act in both runs.
+    """
+    return _effects(model, prompts, [edit], [], metric, ()).labelled(f"effect of {edit}")
 
 
 def patch_heads(
@@ -37,11 +41,10 @@ def patch_heads(
 
     With `to`, only the direct path to the logits or to those inputs is patched, from every earlier layer.
     """
-    template = patch("L0H0", direction, at=at, to=to)
-    layers = model.n_layers if isinstance(template.to, str) else min([model.n_layers, *(p.layer for p in template.to)])
+    layers = model.n_layers if to is None or to == "logits" else min(part.layer for part in parse_parts(to))
     parts = all_heads(layers, model.n_heads) if heads is None else parse_parts(heads)
     shape = (layers, model.n_heads) if heads is None else (len(parts),)
-    return _effects(model, prompts, [replace(template, parts=(part,)) for part in parts], parts, metric, shape)
+    return _effects(model, prompts, [patch(part, direction, at=at, to=to) for part in parts], parts, metric, shape)
 
 
 def patch_mlps(
@@ -65,10 +68,10 @@ def patch_receivers(
     """[prompt, later layer, head]: the direct path from `sender` into each later head's "q", "k" or "v"."""
     if into not in HEAD_INPUTS:
         raise CircuitcheckError(f"unknown input {into!r}; expected q, k or v")
-    template = patch(sender, direction, at=at)
-    after = max(part.layer for part in template.parts)
+    senders = parse_parts(sender)
+    after = max(part.layer for part in senders)
     receivers = [part for part in all_heads(model.n_layers, model.n_heads, into) if part.layer > after]
-    edits = [replace(template, to=(receiver,)) for receiver in receivers]
+    edits = [patch(senders, direction, at=at, to=receiver) for receiver in receivers]
     return _effects(model, prompts, edits, receivers, metric, (model.n_layers - after - 1, model.n_heads))
 
 
@@ -80,24 +83,29 @@ def screen(model: Model, prompts: PromptSet, units: str = "heads", *, at: Roles 
     kinds = {"heads": "z", "neurons": "neuron"}
     if units not in kinds:
         raise CircuitcheckError(f"cannot screen {units!r}; expected heads or neurons")
-    values = model.executor.linear_effects(edited_items(model, prompts, patch("L0H0", at=at)), kinds[units])
+    asked = query(model, prompts, [patch("L0H0", at=at)])
+    values = model.executor.linear_effects(asked.items, kinds[units])
     names = tuple(map(str, all_heads(values.shape[1], values.shape[2], kinds[units])))
-    return Measurement(values, prompts, "estimated patching effect", "logits", names)
+    return Measurement(values, prompts, "estimated patching effect", "logits", names, model.rounding, asked.origin)
 
 
 def _effects(
     model: Model,
     prompts: PromptSet,
-    edits: Sequence[Edit],
+    edits: Sequence[Intervention],
     names: Sequence[Part],
     metric: Metric,
     shape: tuple[int, ...],
 ) -> Measurement:
     if not edits:
         raise CircuitcheckError("there is no path to patch: a receiver must be in a later layer than its sender")
-    if edits[0].method not in ("restore", "corrupt"):
+    patches = [edit for edit in checked(edits[0]).edits if edit.method in DIRECTIONS]
+    if not patches:
         raise CircuitcheckError(f"expected a patch(...), found {edits[0]}")
-    scores = measure_each(model, prompts, metric, [replace(edits[0], parts=(), to=()), *edits])
-    change = scores.values[:, 1:] - scores.values[:, :1]
-    values = (change if edits[0].method == "restore" else -change).reshape(len(prompts), *shape)
-    return Measurement(values, prompts, "patching effect", scores.unit, tuple(map(str, names)) if shape else ())
+    nothing = Edit(Circuit.of(()), patches[0].method)
+    unpatched = Intervention(tuple(nothing if step in patches else step for step in edits[0].steps))
+    scores = measure_each(model, prompts, metric, [*edits, unpatched])
+    change = scores[:, :-1] - scores[:, -1]
+    values = (change.values if patches[0].method == "restore" else -change.values).reshape(len(prompts), *shape)
+    rounding, named = change.rounding.reshape(values.shape), tuple(str(Part(*name)) for name in names)
+    return Measurement(values, prompts, "patching effect", scores.unit, named, rounding, scores.origin)

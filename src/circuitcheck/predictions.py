@@ -2,22 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from circuitcheck.errors import CircuitcheckError, PromptError
-from circuitcheck.interventions import Edit, Hooks, Intervention
+from circuitcheck.interventions import Hook, Intervention, checked
 from circuitcheck.measurement import Measurement
+from circuitcheck.origins import Origin
+from circuitcheck.prompts.roles import Roles, twin_problems
+from circuitcheck.prompts.rows import Prompt
 from circuitcheck.prompts.sets import PromptSet
-from circuitcheck.queries import Metric, scores
+from circuitcheck.queries import query
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
 
 METRICS = {"logit": ("logit difference", "logits"), "probability": ("probability difference", "probability")}
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What a user's metric is told about the prompt that it scores."""
+
+    row: Prompt
+    tokens: list[int]
+    correct: list[int]
+    incorrect: list[int]
+
+
+Metric = str | Callable[[Any, Scored], Any]
+"""Either "logit", "probability", or a function of the last token's logits and the prompt."""
 
 
 def measure(
@@ -32,17 +49,29 @@ def measure(
 
     `corrupted` scores the corrupted prompts against the clean prompts' answers.
     """
-    label, unit = describe(metric)
-    if corrupted and isinstance(intervention, Edit):
+    if corrupted and checked(intervention).edits:
         raise CircuitcheckError("corrupted=True cannot be combined with an ablation or a patch")
-    values = scores(model, prompts, _listed(intervention), metric, corrupted)[:, 0].astype(float)
-    return Measurement(values, prompts, _under(f"corrupted {label}" if corrupted else label, intervention), unit)
+    found = measure_each(model, prompts, metric, [checked(intervention)], corrupted)[:, 0]
+    return found.labelled(_under(f"corrupted {found.label}" if corrupted else found.label, intervention))
 
 
-def measure_each(model: Model, prompts: PromptSet, metric: Metric, edits: Sequence[Edit]) -> Measurement:
-    """[prompt, edit], in shared batches. The edits may differ only in their parts and receivers."""
-    label, unit = describe(metric)
-    return Measurement(scores(model, prompts, edits, metric).astype(float), prompts, label, unit)
+def measure_each(
+    model: Model, prompts: PromptSet, metric: Metric, interventions: Sequence[Intervention], corrupted: bool = False
+) -> Measurement:
+    """[prompt, intervention], in shared batches. They may differ only in their parts and receivers."""
+    if callable(metric):
+        label, unit = getattr(metric, "__name__", "metric").strip("<>").replace("_", " "), ""
+    elif metric in METRICS:
+        label, unit = METRICS[metric]
+    else:
+        raise CircuitcheckError(f"unknown metric {metric!r}; expected {', '.join(METRICS)} or a function")
+    values, origin = _scores(model, prompts, interventions, metric, corrupted)
+    if metric == "probability":  # An error in a logit moves a probability in proportion to its size.
+        values, scale = values[..., 0] - values[..., 1], values.sum(-1)
+    else:
+        # Of your own metric only the size is known: about 1 is taken as logits, and less as a probability.
+        scale = 1 if metric == "logit" else np.maximum(abs(values).clip(0.01, 1), abs(values) / 10)
+    return Measurement(values, prompts, label, unit, rounding=model.rounding * scale, origin=origin)
 
 
 def logit_diff(model: Model, prompts: PromptSet, intervention: Intervention | None = None) -> Measurement:
@@ -67,34 +96,51 @@ def accuracy(model: Model, prompts: PromptSet, intervention: Intervention | None
     return _top_ids(model, prompts, intervention).isin(correct).labelled(_under("accuracy", intervention))
 
 
-def drop_unpatchable(model: Model, prompts: PromptSet) -> PromptSet:
-    """Leave out pairs that are identical or differ in token length. The report counts them."""
-    kept = [index for index, problem in enumerate(model.tokeniser.pair_problems(prompts)) if not problem]
-    if not kept:
-        raise PromptError(f"{prompts.name}: every clean and corrupted pair is identical or differs in token length")
-    return replace(prompts.take(kept), dropped=prompts.dropped + len(prompts) - len(kept))
+def drop_unpatchable(model: Model, prompts: PromptSet, at: Roles | None = None) -> PromptSet:
+    """Leave out pairs that are identical, differ in token length, or do not line up `at` some roles.
+
+    The report counts them.
+    """
+
+    def without(some: PromptSet, problems: Sequence[str | None]) -> PromptSet:
+        if not (kept := [index for index, problem in enumerate(problems) if not problem]):
+            raise PromptError(f"{some.name}: no pair can be patched; in {some[0].place}, {problems[0]}")
+        return replace(some.take(kept), dropped=some.dropped + len(some) - len(kept))
+
+    pairs = without(prompts, model.tokeniser.pair_problems(prompts))
+    return pairs if at is None else without(pairs, twin_problems(model.tokeniser, pairs, at))
 
 
-def describe(metric: Metric) -> tuple[str, str]:
-    """A metric's label and unit."""
-    if callable(metric):
-        return getattr(metric, "__name__", "metric").strip("<>").replace("_", " "), ""
-    if metric not in METRICS:
-        raise CircuitcheckError(f"unknown metric {metric!r}; expected {', '.join(METRICS)} or a function")
-    return METRICS[metric]
+def _scores(
+    model: Model, prompts: PromptSet, interventions: Sequence[Intervention], metric: Metric, corrupted: bool = False
+) -> tuple[np.ndarray, Origin]:
+    has_hooks = any(isinstance(step, Hook) for step in interventions[0].steps)
+    if has_hooks and len(interventions) > 1:
+        values, origins = zip(*(_scores(model, prompts, [each], metric) for each in interventions), strict=True)
+        return np.concatenate(values, 1), origins[-1]
+    asked = query(model, prompts, interventions, corrupted)
+
+    def score(logits: Any, index: int) -> float:
+        case, answers, _ = asked.items[index]
+        value = metric(logits, Scored(prompts[index], list(case.tokens), *map(list, answers)))  # type: ignore[operator]
+        try:
+            return float(value)
+        except (TypeError, ValueError, RuntimeError):
+            raise CircuitcheckError(f"{prompts[index].place}: the metric gave {value!r:.60}, not one number") from None
+
+    steps = [(step.name, step.function) if isinstance(step, Hook) else step for step in asked.steps]
+    job, hooked = asked.job if interventions[0].steps else None, model.hooked(steps) if has_hooks else None
+    scores = model.executor.scores(asked.items, job, score if callable(metric) else metric, hooked)
+    return scores.astype(float), asked.origin
 
 
 def _top_ids(model: Model, prompts: PromptSet, intervention: Intervention | None) -> Measurement:
-    tokens = scores(model, prompts, _listed(intervention), "top")[:, 0]
-    if tokens.min() < 0:
-        raise PromptError(f"{prompts[int(tokens.argmin())].place}: the model's logits are NaN")
-    return Measurement(tokens, prompts, _under("top token", intervention))
-
-
-def _listed(intervention: Intervention | None) -> list[Edit] | Hooks | None:
-    if not isinstance(intervention, Edit | Hooks | None):
-        raise CircuitcheckError(f"expected ablate(...), patch(...) or hook(...), found {intervention!r:.60}")
-    return [intervention] if isinstance(intervention, Edit) else intervention
+    values, origin = _scores(model, prompts, [checked(intervention)], "top")
+    tokens, leads = values[:, 0].T
+    if np.isnan(leads).any():
+        raise PromptError(f"{prompts[int(np.isnan(leads).argmax())].place}: the model's logits are NaN")
+    label = _under("top token", intervention)
+    return Measurement(tokens.astype(int), prompts, label, rounding=leads <= model.rounding, origin=origin)
 
 
 def _under(label: str, intervention: Intervention | None) -> str:

@@ -7,7 +7,7 @@ from pathlib import Path
 from circuitcheck.models import load_model
 from circuitcheck.predictions import accuracy, logit_diff, prob_diff
 from circuitcheck.prompts.load import load_prompts
-from circuitcheck.prompts.sets import show_answers
+from circuitcheck.prompts.rows import show_answers
 from circuitcheck.stats.intervals import interval
 
 _SHOWN = 3
@@ -17,7 +17,7 @@ def preview(file: Path, model_name: str, device: str | None, bos: bool) -> Itera
     prompts = load_prompts(file, bos=bos)
     first = prompts[0]
     optional = [name for name in ("corrupted", "cluster") if any(getattr(row, name) for row in prompts)]
-    yield f"{len(prompts)} prompts, resampled as {len(set(prompts.clusters))} independent units"
+    yield f"{len(prompts)} prompts. {prompts.design}"
     if prompts.repeats:
         yield f"{prompts.repeats} repeat an earlier prompt and are resampled with it"
     yield "Columns: " + ", ".join(["prompt", "correct", "incorrect", *optional, *first.columns, *first.token_roles])

@@ -2,36 +2,48 @@
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from circuitcheck.engine.jobs import Case, Item, Job, Variant
+from circuitcheck.circuit import Where
+from circuitcheck.engine.jobs import Case, Item, Job, Placement, Pool, Variant
 from circuitcheck.errors import CircuitcheckError, PromptError
-from circuitcheck.interventions import DIRECTIONS, Edit, Hooks, Roles
+from circuitcheck.interventions import DIRECTIONS, Edit, Hook, Intervention
+from circuitcheck.origins import Origin
 from circuitcheck.parts import HEAD_INPUTS, Names, Part, parse_heads
-from circuitcheck.prompts.sets import Prompt, PromptSet
+from circuitcheck.prompts.roles import Roles, positions, twin_problems
+from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.prompts.tokens import Tokens
+from circuitcheck.references import References, drawn
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
+    from circuitcheck.engine.network import Network
+
+_IN_WORDS = {
+    "zero": "Zero ablation: the output is set to zero, with no reference.",
+    "restore": "Patching: the clean prompt's values are put into the run of {}.",
+    "corrupt": "Corruption: the values of {} are put into the clean run.",
+}
+
+
+class _Slot(NamedTuple):
+    """One set of positions that one step of the interventions edits."""
+
+    step: int
+    roles: Where
+    outside: bool
+    """Whether it is every position but the roles'."""
 
 
 @dataclass(frozen=True)
-class Scored:
-    """What a user's metric is told about the prompt that it scores."""
-
-    row: Prompt
-    tokens: list[int]
-    correct: list[int]
-    incorrect: list[int]
-
-
-Metric = str | Callable[[Any, Scored], Any]
-"""Either "logit", "probability", or a function of the last token's logits and the prompt."""
+class Query:
+    items: list[Item]
+    job: Job
+    steps: list[int | Hook]
+    """The job's slots and the user's hooks, in the order that they act."""
+    origin: Origin
 
 
 def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
@@ -44,94 +56,121 @@ def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
 def plain_items(model: Model, prompts: PromptSet, roles: Roles | None = None, corrupted: bool = False) -> list[Item]:
     tokeniser = model.tokeniser
     tokens = tokeniser.corrupted(prompts) if corrupted else tokeniser.prompts(prompts)
-    positions = [()] * len(prompts) if roles is None else tokeniser.positions(prompts, roles)
-    return list(map(Item, map(Case, tokens), tokeniser.answers(prompts), positions))
+    read = [()] * len(prompts) if roles is None else positions(tokeniser, prompts, roles)
+    return list(map(Item, map(Case, tokens), tokeniser.answers(prompts), read))
 
 
-def edited_items(model: Model, prompts: PromptSet, edit: Edit) -> list[Item]:
-    cases = _cases(model, prompts, edit)
-    if edit.method in DIRECTIONS:
-        pairs = zip(cases, model.tokeniser.corrupted(prompts), strict=True)
-        restore = edit.method == "restore"
-        cases = [Case(*((other, c.tokens) if restore else (c.tokens, other)), c.edited) for c, other in pairs]
-    elif edit.method == "resample":
-        donors = _donors(model, prompts, edit)
-        cases = [case._replace(donor=donors[case.tokens]) for case in cases]
-    return list(map(Item, cases, model.tokeniser.answers(prompts)))
+def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention], corrupted: bool = False) -> Query:
+    """The interventions differ only in their parts and receivers, so they run in the same batches."""
+    network, first = model.executor.network, interventions[0]
+    edited = [list(_edited(network, intervention)) for intervention in interventions]
+    slots = sorted({slot: None for some in edited for _, slot in some}, key=lambda slot: slot.step)
+    number = {slot: index for index, slot in enumerate(slots)}
+    variants = tuple(
+        Variant(tuple(sorted((part, number[slot]) for part, slot in some)), _receivers(network, intervention))
+        for some, intervention in zip(edited, interventions, strict=True)
+    )
+
+    restoring = any(edit.method == "restore" for edit in first.edits)
+    plain = plain_items(model, prompts, corrupted=corrupted or restoring)
+    tokens = [item.case.tokens for item in plain]
+    placements: list[list[Placement]] = []
+    pools: dict[str, Pool] = {}
+    fills, methods = [], []
+    steps: list[int | Hook] = []
+    for step, edit in enumerate(first.steps):
+        if isinstance(edit, Hook):
+            steps.append(edit)
+            continue
+        source = _Source(model, prompts, edit, tokens, restoring)
+        methods.append(source.in_words)
+        for slot in (slot for slot in slots if slot.step == step):
+            steps.append(number[slot])
+            placements.append(source.placements(slot, pools))
+            fills.append(edit.method if edit.method in ("zero", "mean") else "donor")
+
+    items = [
+        item._replace(case=Case(item.case.tokens, tuple(some[row] for some in placements)))
+        for row, item in enumerate(plain)
+    ]
+    named = [part for each in interventions for edit in each.edits for part in (*edit.circuit.parts, *edit.to)]
+    origin = model.origin | Origin(methods=tuple(methods)) | Origin.of_names(*named)
+    return Query(items, Job(variants, tuple(fills), pools), steps, origin)
 
 
-def scores(
-    model: Model,
-    prompts: PromptSet,
-    edits: Sequence[Edit] | Hooks | None,
-    metric: Metric,
-    corrupted: bool = False,
-) -> np.ndarray:
-    """[prompt, edit]. The edits differ only in their parts and receivers, so they run in the same batches."""
-    job: Any = None
-    if edits is None or isinstance(edits, Hooks):
-        asked, job = plain_items(model, prompts, corrupted=corrupted), edits and model.hooked(edits.hooks)
-    else:
-        first = edits[0]
-        asked = edited_items(model, prompts, first)
-        reference = _cases(model, _reference(prompts, first), first) if first.method == "mean" else []
-        fill = first.method if first.method in ("zero", "mean") else "donor"
-        job = Job(_variants(model, edits), fill, tuple(sorted(reference)))
-    if isinstance(metric, str):
-        return model.executor.scores(asked, job, metric)
+class _Source:
+    """Where one edit's values come from."""
 
-    def score(logits: Any, index: int) -> float:
-        case, answers, _ = asked[index]
-        value = metric(logits, Scored(prompts[index], list(case.tokens), *map(list, answers)))
-        try:
-            return float(value)
-        except (TypeError, ValueError, RuntimeError):
-            raise CircuitcheckError(f"{prompts[index].place}: the metric gave {value!r:.60}, not one number") from None
+    def __init__(self, model: Model, prompts: PromptSet, edit: Edit, tokens: list[Tokens], restoring: bool) -> None:
+        self._tokeniser, self._edit, self._tokens = model.tokeniser, edit, tokens
+        by_column = edit.method == "corrupt" and isinstance(edit.reference, str)
+        self._prompts = prompts.corrupted_by(str(edit.reference)) if by_column else prompts
+        self._on_pairs = restoring or edit.method in DIRECTIONS
+        if edit.method in ("mean", "resample"):
+            self._references = References.of(model.tokeniser, prompts, edit.reference)
+            self.in_words = self._references.in_words(edit.method)
+        else:
+            twin = f"its twin in the column {edit.reference!r}" if by_column else "its corrupted twin"
+            self.in_words = _IN_WORDS[edit.method].format(twin)
 
-    return model.executor.scores(asked, job, score)
+    def placements(self, slot: _Slot, pools: dict[str, Pool]) -> list[Placement]:
+        """One for each prompt. The pools that they take means over are added to `pools`."""
+        tokeniser, method, edited = self._tokeniser, self._edit.method, self._positions(slot)
+        if method == "zero":
+            return [Placement(some) for some in edited]
+        if method in DIRECTIONS:
+            donors = (tokeniser.prompts if method == "restore" else tokeniser.corrupted)(self._prompts)
+            return list(map(Placement, edited, edited, donors))
+        found, own = self._references.placements(edited, None if slot.outside else slot.roles)
+        if method == "resample":
+            return drawn(self._tokens, found, own, self._edit.seed)
+        pools |= own
+        return found
 
-
-def _cases(model: Model, prompts: PromptSet, edit: Edit) -> list[Case]:
-    tokens = model.tokeniser.prompts(prompts)
-    everywhere = (tuple(range(len(sequence))) for sequence in tokens)
-    edited = everywhere if edit.at is None else model.tokeniser.positions(prompts, edit.at)
-    return [Case(sequence, edited=positions) for sequence, positions in zip(tokens, edited, strict=True)]
-
-
-def _reference(prompts: PromptSet, edit: Edit) -> PromptSet:
-    return replace(edit.reference or prompts, bos=prompts.bos)
-
-
-def _donors(model: Model, prompts: PromptSet, edit: Edit) -> dict[Tokens, Tokens]:
-    """A seeded partner for each prompt, never itself, whatever order the prompts come in."""
-
-    def shuffled(some: PromptSet) -> list[Tokens]:
-        distinct = set(model.tokeniser.prompts(some))
-        return sorted(distinct, key=lambda tokens: hashlib.sha256(repr((edit.seed, tokens)).encode()).digest())
-
-    pool, donors = shuffled(_reference(prompts, edit)), {}
-    for index, tokens in enumerate(shuffled(prompts)):
-        donors[tokens] = pool[(index + (pool[index % len(pool)] == tokens)) % len(pool)]
-        if donors[tokens] == tokens:
-            raise PromptError(f"{prompts.name}: resample ablation needs at least two different prompts")
-    return donors
+    def _positions(self, slot: _Slot) -> list[Tokens]:
+        if slot.roles is None:
+            return [tuple(range(len(sequence))) for sequence in self._tokens]
+        problems = twin_problems(self._tokeniser, self._prompts, slot.roles) if self._on_pairs else []
+        for row, problem in zip(self._prompts, problems, strict=False):
+            if problem:
+                raise PromptError(
+                    f"{row.place}: {problem}, so it cannot be patched there; fix the pair, or leave such pairs out "
+                    f"with drop_unpatchable(model, prompts, at={' '.join(slot.roles)!r})"
+                )
+        inside = positions(self._tokeniser, self._prompts, slot.roles)
+        if not slot.outside:
+            return inside
+        return [tuple(sorted(set(range(len(t))) - set(some))) for t, some in zip(self._tokens, inside, strict=True)]
 
 
-def _variants(model: Model, edits: Sequence[Edit]) -> tuple[Variant, ...]:
-    network, variants = model.executor.network, []
-    for edit in edits:
-        inputs = () if isinstance(edit.to, str) else tuple(sorted(edit.to))
-        for part in edit.parts + inputs:
+def _edited(network: Network, intervention: Intervention) -> Iterator[tuple[Part, _Slot]]:
+    """Each part that is replaced, and where."""
+    for step, edit in enumerate(intervention.steps):
+        if isinstance(edit, Hook):
+            continue
+        for part, roles in edit.circuit.members:
             network.check(part)
-        for receiver in inputs:
-            if receiver.kind not in HEAD_INPUTS:
-                raise CircuitcheckError(f"a path ends at 'logits' or at a head's input, like L9H9.q; not at {receiver}")
-        for sender in edit.parts if edit.to else ():
-            if sender.kind in HEAD_INPUTS:
-                raise CircuitcheckError(f"a path starts at a head, an MLP or a neuron; not at {sender}")
-            if inputs and sender.layer >= inputs[0].layer:
-                raise CircuitcheckError(f"no path leads from {sender} to {inputs[0]}, which is not in a later layer")
-        variants.append(
-            Variant(tuple(sorted(edit.parts)), (Part(model.n_layers, "resid"),) if edit.to == "logits" else inputs)
-        )
-    return tuple(variants)
+            if roles or not edit.all_other:
+                yield Part(*part), _Slot(step, roles, bool(edit.all_other))
+        spared = set(edit.circuit.parts)
+        for kind in edit.all_other:
+            every = (
+                Part(layer, kind, unit) for layer in range(network.n_layers) for unit in range(network.units(kind))
+            )
+            yield from ((part, _Slot(step, None, False)) for part in every if part not in spared)
+
+
+def _receivers(network: Network, intervention: Intervention) -> tuple[Part, ...]:
+    if not (edit := next((edit for edit in intervention.edits if edit.to), None)):
+        return ()
+    inputs = () if isinstance(edit.to, str) else tuple(sorted(Part(*part) for part in edit.to))
+    for receiver in inputs:
+        network.check(receiver)
+        if receiver.kind not in HEAD_INPUTS:
+            raise CircuitcheckError(f"a path ends at 'logits' or at a head's input, like L9H9.q; not at {receiver}")
+    for sender in edit.circuit.parts:
+        if sender.kind in HEAD_INPUTS:
+            raise CircuitcheckError(f"a path starts at a head, an MLP or a neuron; not at {sender}")
+        if inputs and sender.layer >= inputs[0].layer:
+            raise CircuitcheckError(f"no path leads from {sender} to {inputs[0]}, which is not in a later layer")
+    return inputs or (Part(network.n_layers, "resid"),)

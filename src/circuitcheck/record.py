@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import xxhash
+from filelock import FileLock
+
 from circuitcheck.errors import CircuitcheckError
+from circuitcheck.files import replacing
+
+Json = dict[str, Any]
 
 SCHEMA = 1
 MEASURED = ("pass", "refuted", "inconclusive")
@@ -17,47 +24,84 @@ _BINDING = ("weights", "precision", "seed", "resamples")
 @dataclass(frozen=True)
 class Record:
     path: Path
-    settings: dict[str, Any]
-    verdicts: dict[str, dict[str, str]]
+    settings: Json = field(default_factory=dict)
+    """Of the run as a whole, and of its usual model."""
+    verdicts: dict[str, dict[str, str]] = field(default_factory=dict)
     """By suite, then by case."""
+    asked: dict[str, dict[str, Json]] = field(default_factory=dict)
+    """Likewise: each case's file, models, bars and prompts. A case need not be here."""
 
     @classmethod
-    def read(cls, path: Path) -> Record:
+    def read(cls, path: Path, clean: Callable[[Any], Any]) -> Record:
+        """`clean` takes out of it whatever should not be shared."""
         if not path.exists():
-            return cls(path, {}, {})
+            return cls(path)
         try:
-            stored = json.loads(path.read_text(encoding="utf-8-sig"))
+            stored = clean(json.loads(path.read_text(encoding="utf-8-sig")))
             if stored["schema"] != SCHEMA:
                 raise ValueError(f"its schema is {stored['schema']}, and this version reads {SCHEMA}")
             for case, verdict in (pair for suite in stored["verdicts"].values() for pair in suite.items()):
                 if verdict not in MEASURED:
                     raise ValueError(f"{case} has the verdict {verdict!r}")
-            return cls(path, dict(stored["settings"]), stored["verdicts"])
-        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            asked = {
+                suite: {case: dict(v) for case, v in own.items()} for suite, own in stored.get("asked", {}).items()
+            }
+            return cls(path, dict(stored["settings"]), stored["verdicts"], asked)
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise CircuitcheckError(f"{path}: not a verdict record ({type(error).__name__}: {error})") from None
 
-    def applies_to(self, settings: dict[str, Any]) -> bool:
+    def other_settings(self, settings: Json) -> list[str]:
         """A setting that one side lacks, as for a claim that uses no model, cannot differ."""
-        return all(settings[key] == self.settings[key] for key in _BINDING if key in settings and key in self.settings)
+        return [key for key in _BINDING if key in settings and settings[key] != self.settings.get(key, settings[key])]
 
-    def expected(self, suite: str, case: str, settings: dict[str, Any]) -> str | None:
-        return self.verdicts.get(suite, {}).get(case) if self.applies_to(settings) else None
+    def verdict_of(self, result: Json) -> str | None:
+        return self.verdicts.get(result["suite"], {}).get(result["case"])
 
-    def updated(self, suite: str, results: list[dict[str, Any]], settings: dict[str, Any], whole: bool) -> Record:
-        """Cases that did not run keep their verdicts; a `whole` run also forgets cases that no longer exist."""
-        if not self.applies_to(settings):
+    def changes(self, result: Json) -> list[str]:
+        """Which of its "models", "bars" and "prompts" are not those that the case was recorded with."""
+        then, now = self.asked.get(result["suite"], {}).get(result["case"], {}), _asked(result)
+        return [key for key in ("models", "bars", "prompts") if then.get(key, now[key]) != now[key]]
+
+    def file_of(self, suite: str, case: str) -> str | None:
+        return self.asked.get(suite, {}).get(case, {}).get("file")
+
+    def updated(self, suite: str, results: list[Json], settings: Json, forgotten: Collection[str]) -> Record:
+        """Cases that did not run keep their verdicts."""
+        if self.other_settings(settings):
             raise CircuitcheckError(
                 f"{self.path} was made with other weights or settings and is left as it is; "
                 "record these verdicts elsewhere with -o circuitcheck_record=FILE"
             )
-        ran = {result["case"] for result in results}
-        kept = {case: verdict for case, verdict in self.verdicts.get(suite, {}).items() if case in ran or not whole}
-        kept |= {result["case"]: result["verdict"] for result in results if result["verdict"] in MEASURED}
-        named = {key: settings[key] for key in ("model", "revision", *_BINDING) if key in settings}
-        return Record(self.path, named | self.settings, self.verdicts | {suite: dict(sorted(kept.items()))})
+        measured = [result for result in results if result["verdict"] in MEASURED]
 
-    def write(self) -> None:
-        stored = {"schema": SCHEMA, "settings": self.settings, "verdicts": dict(sorted(self.verdicts.items()))}
-        draft = self.path.with_name(self.path.name + ".part")
+        def merged(table: dict[str, dict[str, Any]], entry: Callable[[Json], Any]) -> dict[str, Any]:
+            cases = table.get(suite, {}) | {result["case"]: entry(result) for result in measured}
+            kept = {case: cases[case] for case in sorted(cases) if case not in forgotten}
+            return dict(sorted((table | {suite: kept}).items()))
+
+        named = {key: settings[key] for key in ("model", "revision", *_BINDING) if key in settings}
+        verdicts, asked = merged(self.verdicts, lambda result: result["verdict"]), merged(self.asked, _asked)
+        return Record(self.path, named | self.settings, verdicts, asked)
+
+
+def update_record(path: Path, clean: Callable[[Any], Any], change: Callable[[Record], Record]) -> None:
+    """Read again under a lock, since another run may have recorded its verdicts meanwhile."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")), replacing(path) as draft:
+        record = change(Record.read(path, clean))
+        stored = {"schema": SCHEMA, "settings": record.settings, "verdicts": record.verdicts, "asked": record.asked}
         draft.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")
-        draft.replace(self.path)
+
+
+def _asked(result: Json) -> Json:
+    bars = [
+        [cell.get(key) for key in ("kind", "bar", "published", "negated")]
+        for check in result["checks"]
+        for cell in check.get("cells", [check])
+    ]
+    return {
+        "file": result["test"].partition("::")[0],
+        "models": " ".join(sorted(f"{model['weights'][:16]}/{model['precision']}" for model in result["models"])),
+        "bars": xxhash.xxh3_64_hexdigest(json.dumps(bars).encode()),
+        "prompts": result["prompts_checksum"],
+    }

@@ -14,12 +14,13 @@ from tqdm.auto import tqdm
 
 from circuitcheck.engine import readings, runs
 from circuitcheck.engine.devices import batch_rows, matmul_precision
+from circuitcheck.engine.fills import Means, pool_means
 from circuitcheck.engine.jobs import Case, Item, Job
 from circuitcheck.engine.network import Network
 from circuitcheck.engine.packing import split_evenly
 from circuitcheck.engine.readout import READOUTS
-from circuitcheck.engine.runs import Workspace
 from circuitcheck.engine.store import Store, digest
+from circuitcheck.engine.workspace import Workspace
 from circuitcheck.errors import ModelError
 from circuitcheck.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
@@ -29,7 +30,7 @@ _LOGIT_ROWS = 256
 # Tokens × variants in one stored piece: some seconds of work, which is the most that an interruption loses.
 _PIECE = {"cpu": 40_000, "cuda": 1_000_000}
 
-T = TypeVar("T")
+T = TypeVar("T", Tensor, Means, readings.Survey)
 
 
 class Piece(NamedTuple):
@@ -41,6 +42,7 @@ class Piece(NamedTuple):
 
 
 Work = Callable[[Workspace, Piece], Tensor]
+Run = Callable[[Workspace, Sequence[Case], Job, Means], Tensor]
 UserReadout = Callable[[Tensor, int], float]
 """One prompt's logits and its index, to a number."""
 
@@ -50,7 +52,7 @@ class Executor:
         """`identity` must change whenever the network's outputs could. `build` is called on first need."""
         self._build, self._identity, self._store = build, identity, store
         self._device, self._precision = torch.device(device), precision
-        self._runs: LRUCache[str, Any] = LRUCache(_RUN_BYTES, getsizeof=_size)
+        self._runs: LRUCache[str, Any] = LRUCache(_RUN_BYTES, getsizeof=lambda run: run.nbytes)
         self._rows: int | None = None
         self.progress_stream: TextIO | None = None
 
@@ -64,24 +66,27 @@ class Executor:
             lambda: self.network.randomised(seed), identity, str(self._device), self._precision, self._store
         )
 
-    def scores(self, items: Sequence[Item], job: Job | Work | None, readout: str | UserReadout) -> np.ndarray:
-        """[item, variant]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
-        variants = len(job.variants) if isinstance(job, Job) else 1
-        states_of = job if callable(job) else self._intact_states if job is None else self._edited_states(job)
+    def scores(
+        self, items: Sequence[Item], job: Job | None, readout: str | UserReadout, hooked: Run | None = None
+    ) -> np.ndarray:
+        """[item, variant, ...]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
+        variants = len(job.variants) if job else 1
+        states_of = self._edited_states(job, hooked) if job else self._intact_states
 
         def compute(space: Workspace, piece: Piece) -> Tensor:
             network, states, step = space.network, states_of(space, piece), max(_LOGIT_ROWS // variants, 1)
             chunks = [slice(at, at + step) for at in range(0, len(states), step)]
             if isinstance(readout, str):
                 return torch.cat([READOUTS[readout](network, states[some], piece.answers[some]) for some in chunks])
+            unembed = network.unembedding.precisely
             values = [
                 [readout(logits, member) for logits in per_variant]
                 for some in chunks
-                for per_variant, member in zip(network.unembedding(states[some]), piece.members[some], strict=True)
+                for per_variant, member in zip(unembed(states[some]), piece.members[some], strict=True)
             ]
             return torch.tensor(values, dtype=torch.double)
 
-        request = None if callable(job) or callable(readout) else digest(job, readout)
+        request = None if hooked or callable(readout) else digest(job and (job.variants, job.fills), readout)
         return self._measure(request, items, compute, variants)
 
     def attribution(self, items: Sequence[Item], scaled: bool) -> np.ndarray:
@@ -126,14 +131,15 @@ class Executor:
     def _intact_states(self, space: Workspace, piece: Piece) -> Tensor:
         return self._survey(space, piece).states[:, None]
 
-    def _edited_states(self, job: Job) -> Work:
-        job_key, means_key = digest(job), digest("means", job.reference, sorted(runs.edited_sites(job)))
+    def _edited_states(self, job: Job, hooked: Run | None) -> Work:
+        job_key, sites = digest(job.variants, job.fills), job.sites("mean")
 
         def run(space: Workspace, piece: Piece) -> Tensor:
-            means = self._once(means_key, lambda: runs.mean_activations(space, job)) if job.fill == "mean" else {}
-            return runs.edited_states(space, piece.cases, job, means)
+            pools = {key: job.pools[key] for key in sorted({key for case in piece.cases for key in case.pools})}
+            means = self._once((*pools, sorted(sites)), lambda: pool_means(space, pools, sites)) if pools else Means()
+            return (hooked or runs.edited_states)(space, piece.cases, job, means)
 
-        return lambda space, piece: self._once((piece.cases, job_key), partial(run, space, piece))
+        return run if hooked else lambda space, piece: self._once((piece.cases, job_key), partial(run, space, piece))
 
     def _once(self, key: object, run: Callable[[], T]) -> T:
         """Runs stay on the device, so that another metric or another claim does not repeat them."""
@@ -141,19 +147,20 @@ class Executor:
         if name in self._runs:
             return self._runs[name]
         result = run()
-        if _size(result) <= _RUN_BYTES:
+        if result.nbytes <= _RUN_BYTES:
             self._runs[name] = result
         return result
 
     def _measure(self, request: object, items: Sequence[Item], compute: Work, cost: int = 1) -> np.ndarray:
         # Sorting brings like prompts together, and makes the result independent of the order they came in.
-        order = sorted(range(len(items)), key=items.__getitem__)
+        order = sorted(range(len(items)), key=lambda index: (items[index].case.pools, items[index]))
         limit = _PIECE.get(self._device.type, _PIECE["cpu"])
         found, done = [], 0
         with tqdm(
             total=len(items), unit="prompt", delay=2, leave=False, disable=None, file=self.progress_stream
         ) as bar:
             for some in split_evenly([len(items[index].case.tokens) * max(cost, 4) for index in order], limit):
+                order[some] = sorted(order[some], key=items.__getitem__)
                 cases, answers, positions = zip(*(items[index] for index in order[some]), strict=True)
                 run = partial(self._fitting_memory, compute, Piece(cases, answers, positions, order[some]), bar.update)
                 key = digest(self._identity, request, cases, answers, positions)
@@ -175,7 +182,3 @@ class Executor:
             self._rows //= 2
             self._runs.clear()
             torch.cuda.empty_cache()
-
-
-def _size(result: Any) -> int:
-    return sum(tensor.nbytes for tensor in result.values()) if isinstance(result, dict) else result.nbytes

@@ -1,24 +1,43 @@
-"""What the engine is asked to run, as plain tuples. A job's repr is its identity in the store."""
+"""What the engine is asked to run, as plain tuples. Their reprs are their identity in the store."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from circuitcheck.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
 
 
-class Case(NamedTuple):
-    """One prompt."""
+class Member(NamedTuple):
+    """One reference prompt of a pool."""
 
     tokens: Tokens
-    donor: Tokens = ()
-    """The prompt whose activations are put in."""
-    edited: Tokens = ()
-    """The positions to edit."""
+    positions: Tokens
+    """For each of the pool's means, the position that it adds to it."""
+    weight: float
 
-    def donor_position(self, position: int) -> int:
-        """Prompts line up from the end. First tokens go with each other, as their activations are like no others."""
-        shifted = position + len(self.donor) - len(self.tokens)
-        return min(max(shifted, 1), len(self.donor) - 1) if position else 0
+
+Pool = tuple[Member, ...]
+
+
+class Placement(NamedTuple):
+    """Where one slot of a job edits one prompt, and where the values come from."""
+
+    positions: Tokens
+    sources: Tokens = ()
+    """For each position: the donor's position, or which of the pool's means."""
+    donor: Tokens = ()
+    pool: str = ""
+
+
+class Case(NamedTuple):
+    """One prompt, with a placement for each slot of the job."""
+
+    tokens: Tokens
+    placements: tuple[Placement, ...] = ()
+
+    @property
+    def pools(self) -> tuple[str, ...]:
+        return tuple(placement.pool for placement in self.placements if placement.pool)
 
 
 class Item(NamedTuple):
@@ -32,14 +51,20 @@ class Item(NamedTuple):
 class Variant(NamedTuple):
     """One intervention, run on every case. With no parts it is the unedited run, which costs nothing more."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[tuple[Part, int], ...]
+    """Each with its slot. Where two slots edit one value, the later wins."""
     receivers: tuple[Part, ...] = ()
     """If any, only these see the change. The kind "resid" after the last layer stands for the logits."""
 
 
 class Job(NamedTuple):
     variants: tuple[Variant, ...]
-    fill: str
-    """What replaces an activation: "zero", "mean" or "donor"."""
-    reference: tuple[Case, ...] = ()
-    """The prompts and positions that a mean is taken over."""
+    fills: tuple[str, ...]
+    """For each slot, what replaces an activation: "zero", "mean" or "donor"."""
+    pools: Mapping[str, Pool]
+    """By a digest of their contents, so a case that names one says all there is to say."""
+
+    def sites(self, fill: str) -> set[tuple[str, int]]:
+        """The kinds and layers that get this fill."""
+        parts = (part for variant in self.variants for part, slot in variant.parts if self.fills[slot] == fill)
+        return {(part.kind, part.layer) for part in parts}

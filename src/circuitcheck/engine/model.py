@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cache, partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -11,17 +11,15 @@ import torch
 import xxhash
 
 from circuitcheck.engine.devices import device_name, matmul_precision
-from circuitcheck.engine.executor import Executor, Work
-from circuitcheck.engine.forward import Tap, embed, forward
-from circuitcheck.engine.hooks import Hook, hooked_states, last_states
+from circuitcheck.engine.executor import Executor, Run
+from circuitcheck.engine.hooks import Step, hooked_states
 from circuitcheck.engine.network import Network, read_network
-from circuitcheck.engine.packing import Rows, Tree
+from circuitcheck.engine.rounding import PROBE, logit_rounding
 from circuitcheck.engine.store import Store, digest
 from circuitcheck.errors import ModelError
+from circuitcheck.origins import ModelStamp, Origin, journal
 from circuitcheck.prompts.tokens import Tokeniser
-
-LIBRARIES = ("circuitcheck", "torch", "transformer-lens", "transformers", "tokenizers", "numpy", "scipy")
-_PROBE_TOLERANCE = {"float32": 2e-3, "float64": 2e-3, "tf32": 0.05, "float16": 0.1, "bfloat16": 0.5}
+from circuitcheck.versions import versions
 
 
 class Model:
@@ -33,6 +31,8 @@ class Model:
         self.tokeniser = Tokeniser(bridge.tokenizer, bridge.cfg.d_vocab, bridge.cfg.n_ctx)
         self.progress_stream: TextIO | None = None
         self._bridge, self._shared = bridge, False
+        self.rounding = 0.0
+        """How far rounding can move a logit difference."""
         self._weights = ""
         self._refresh()
 
@@ -56,18 +56,18 @@ class Model:
         self._executor.progress_stream = self.progress_stream
         return self._executor
 
-    def hooked(self, hooks: tuple[Hook, ...]) -> Work:
-        return partial(hooked_states, self._bridge, hooks)
+    @property
+    def stamp(self) -> ModelStamp:
+        return ModelStamp(self.name, self.revision, self._weights, self.precision, device_name(self.device))
 
-    def describe(self) -> dict[str, Any]:
-        return {
-            "model": self.name,
-            "revision": self.revision,
-            "weights": self.weights,
-            "device": device_name(self.device),
-            "precision": self.precision,
-            "versions": _versions(),
-        }
+    @property
+    def origin(self) -> Origin:
+        """For a measurement made now."""
+        journal().models[self.stamp] = None
+        return Origin((self.stamp,))
+
+    def hooked(self, steps: Sequence[Step]) -> Run:
+        return partial(hooked_states, self._bridge, steps)
 
     def __repr__(self) -> str:
         return f"<{self.name}: {self.n_layers} layers of {self.n_heads} heads, {self.precision} on {self.device}>"
@@ -78,24 +78,19 @@ class Model:
         network = read_network(self._bridge)
         weights = _checksum(network)
         if weights != self._weights:
-            self._check_exact(network)
+            self.rounding = self._logit_rounding(network)
             config = self._bridge.original_model.config.to_dict() | {"_name_or_path": None}
             device = torch.device(self.device).type
-            identity = digest(weights, sorted(config.items()), self.precision, device, _versions(), _engine_code())
+            identity = digest(weights, sorted(config.items()), self.precision, device, versions(), _engine_code())
             self._executor = Executor(lambda: network, identity, self.device, self.precision, self.store)
             self._weights = weights
 
-    def _check_exact(self, network: Network) -> None:
-        """A last guard against an option of a known architecture that the engine does not follow."""
-        tree = Tree()
-        tokens = tuple(37 * position % len(network.embedding) for position in range(1, min(9, self._bridge.cfg.n_ctx)))
-        rows = Rows.of(network, tree, tree.add(tokens)[-1:])
+    def _logit_rounding(self, network: Network) -> float:
+        tokenizer = self._bridge.tokenizer
+        start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
+        tokens = (*start, *tokenizer.encode(PROBE, add_special_tokens=False))[: self._bridge.cfg.n_ctx]
         with torch.no_grad(), matmul_precision(network.device, self.precision):
-            ours = network.final_norm(forward(network, rows, embed(network, tree, rows), Tap()))[0]
-            theirs = last_states(self._bridge, [tokens])
-        error = float((ours - theirs).norm() / theirs.norm())
-        if not error <= _PROBE_TOLERANCE[self.precision]:
-            raise ModelError(f"{self.name} cannot be run exactly: the engine and TransformerLens differ by {error:.2%}")
+            return logit_rounding(network, self._bridge, tokens, self.name, self.precision)
 
 
 def _checksum(network: Network) -> str:
@@ -104,10 +99,6 @@ def _checksum(network: Network) -> str:
         as_stored = tensor.T if tensor.ndim == 2 and tensor.stride(0) == 1 else tensor
         checksum.update(as_stored.contiguous().cpu().view(torch.uint8).numpy().data)
     return checksum.hexdigest()
-
-
-def _versions() -> dict[str, str]:
-    return {library: version(library) for library in LIBRARIES}
 
 
 @cache

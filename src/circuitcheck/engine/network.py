@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields, is_dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -15,7 +15,10 @@ from circuitcheck.errors import CircuitcheckError
 from circuitcheck.parts import Part
 
 _CACHED_FLOATS = 2**18
+_WIDENED_ROWS = 8192
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,13 @@ class Linear:
 
     def __call__(self, x: Tensor) -> Tensor:
         return functional.linear(x, self.weight, self.bias)
+
+    def precisely(self, x: Tensor) -> Tensor:
+        """In float32 at least. Weights of half precision are widened a few rows at a time."""
+        if self.weight.element_size() > 2:
+            return self(x)
+        found = torch.cat([x.float() @ rows.float().T for rows in self.weight.split(_WIDENED_ROWS)], -1)
+        return found if self.bias is None else found + self.bias
 
 
 @dataclass(frozen=True)
@@ -42,7 +52,7 @@ class Norm:
         return functional.rms_norm(x, self.weight.shape, self.weight, self.eps)
 
     def scale(self, x: Tensor) -> Tensor:
-        return (self._centred(x).square().mean(-1) + self.eps).sqrt()
+        return (self._centred(widened(x)).square().mean(-1) + self.eps).sqrt()
 
     def pull_back(self, direction: Tensor) -> Tensor:
         """The direction before the norm that reads what `direction` reads after it, up to the scale."""
@@ -190,6 +200,15 @@ def fold_value_biases(network: Network) -> None:
             constant = constant + block.v.weight.cpu().double() @ block.attention_norm.bias.cpu().double()
         block.o.bias.add_((block.o.weight.cpu().double() @ network.per_head(constant)).to(block.o.bias))
         block.v.bias.sub_(constant.to(block.v.bias))
+
+
+def widened(x: Tensor) -> Tensor:
+    """Half precision overflows in sums, and rounds a difference of large logits away."""
+    return x.float() if x.element_size() == 2 else x
+
+
+def converted(weights: T, dtype: torch.dtype) -> T:
+    return _map_tensors(weights, lambda tensor: tensor.to(dtype))
 
 
 def _bias(module: Any) -> Tensor | None:

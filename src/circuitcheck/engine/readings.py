@@ -12,7 +12,7 @@ from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.network import Network
 from circuitcheck.engine.packing import Rows, Tree, indices
 from circuitcheck.engine.readout import answer_directions, logit_difference
-from circuitcheck.engine.runs import Workspace
+from circuitcheck.engine.workspace import Workspace
 from circuitcheck.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
 
@@ -69,7 +69,7 @@ class _Surveyor(Tap):
 
 def survey(space: Workspace, cases: Sequence[Case], answers: Sequence[Answers]) -> Survey:
     network, found = space.network, []
-    for batch in space.batches(cases):
+    for batch in space.batches([case.tokens for case in cases]):
         tree = Tree()
         paths = [tree.add(case.tokens) for case in cases[batch]]
         rows = Rows.of(network, tree, [path[-1] for path in paths])
@@ -99,7 +99,7 @@ def written_per_source(
     unembedding = network.unembedding.weight
     centre = unembedding.mean(0)
     output = network.blocks[head.layer].o.weight.unflatten(1, (network.n_heads, -1))[:, head.unit]
-    for batch in space.batches(cases):
+    for batch in space.batches([case.tokens for case in cases]):
         tree, recorder = Tree(), Recorder({("v", head.layer)})
         paths = [tree.add(case.tokens) for case in cases[batch]]
         rows = Rows.of(network, tree)
@@ -120,9 +120,11 @@ def linear_effects(space: Workspace, cases: Sequence[Case], answers: Sequence[An
     network, found = space.network, []
     sites = [(kind, layer) for layer in range(network.n_layers)]
     # The backward pass keeps every layer's activations, so a batch holds far fewer rows.
-    for batch in space.batches(cases, [len(case.tokens) * network.n_layers / 3 for case in cases]):
+    for batch in space.batches(
+        [case.tokens for case in cases], [len(case.tokens) * network.n_layers / 3 for case in cases]
+    ):
         donors, own = Tree(), Tree()
-        donor_rows = indices(network, np.concatenate([donors.add(case.donor) for case in cases[batch]]))
+        donor_rows = indices(network, np.concatenate([donors.add(case.placements[0].donor) for case in cases[batch]]))
         paths = [own.add(case.tokens, share=False) for case in cases[batch]]  # Shared rows would mix the gradients.
         theirs, ours, rows = Recorder(set(sites)), Recorder(set(sites)), Rows.of(network, donors)
         forward(network, rows, embed(network, donors, rows), theirs)
@@ -138,5 +140,6 @@ def linear_effects(space: Workspace, cases: Sequence[Case], answers: Sequence[An
             .sum(-1)
             for site, gradient in zip(sites, gradients, strict=True)
         ]
-        found.append(sum_at(network, torch.stack(effects, 1), cases[batch], [case.edited for case in cases[batch]]))
+        edited = [case.placements[0].positions for case in cases[batch]]
+        found.append(sum_at(network, torch.stack(effects, 1), cases[batch], edited))
     return torch.cat(found)

@@ -1,12 +1,13 @@
-"""From what the unembedding reads, [case, variant, d_model], to one number per case and variant."""
+"""From what the unembedding reads, [case, variant, d_model], to each case's and variant's result, in float32."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
-from circuitcheck.engine.network import Network
+from circuitcheck.engine.network import Network, widened
 from circuitcheck.engine.packing import indices, upload
 from circuitcheck.prompts.tokens import Answers, Tokens
 
@@ -17,11 +18,11 @@ def logit_difference(network: Network, states: Tensor, answers: Sequence[Answers
     """Only the answers' logits are computed. For sets it is the log ratio of summed probabilities."""
     unembedding = network.unembedding
     # Logits can be in the thousands; measuring them from one answer's keeps their difference's last digits.
-    origin = unembedding.weight[indices(network, [answer.correct[:1] for answer in answers])]
+    origin = widened(unembedding.weight[indices(network, [answer.correct[:1] for answer in answers])])
 
     def side(sets: Sequence[Tokens]) -> Tensor:
         tokens, padding = _padded(network, sets)
-        logits = states @ (unembedding.weight[tokens] - origin).mT
+        logits = widened(states) @ (unembedding.weight[tokens] - origin).mT
         if unembedding.bias is not None:
             logits = logits + unembedding.bias[tokens][:, None]
         return (logits + padding[:, None]).logsumexp(-1)
@@ -30,24 +31,26 @@ def logit_difference(network: Network, states: Tensor, answers: Sequence[Answers
     return side(correct) - side(incorrect)
 
 
-def probability_difference(network: Network, states: Tensor, answers: Sequence[Answers]) -> Tensor:
-    probabilities = functional.softmax(network.unembedding(states), -1)
+def probabilities(network: Network, states: Tensor, answers: Sequence[Answers]) -> Tensor:
+    """[case, variant, 2]: of the correct answers, and of the incorrect ones."""
+    every = functional.softmax(network.unembedding.precisely(states), -1)
 
     def side(sets: Sequence[Tokens]) -> Tensor:
         tokens, padding = _padded(network, sets)
-        chosen = probabilities.gather(-1, tokens[:, None].expand(-1, states.shape[1], -1))
+        chosen = every.gather(-1, tokens[:, None].expand(-1, states.shape[1], -1))
         return (chosen * padding.exp()[:, None]).sum(-1)
 
     correct, incorrect = zip(*answers, strict=True)
-    return side(correct) - side(incorrect)
+    return torch.stack([side(correct), side(incorrect)], -1)
 
 
 def top_token(network: Network, states: Tensor, answers: Sequence[Answers]) -> Tensor:
-    best = network.unembedding(states).max(-1)
-    return best.indices.masked_fill(best.values.isnan(), -1)
+    """[case, variant, 2]: its id, and its lead over the next likeliest."""
+    best = network.unembedding.precisely(states).topk(2)
+    return torch.stack([best.indices[..., 0].to(best.values), best.values[..., 0] - best.values[..., 1]], -1)
 
 
-READOUTS: dict[str, Readout] = {"logit": logit_difference, "probability": probability_difference, "top": top_token}
+READOUTS: dict[str, Readout] = {"logit": logit_difference, "probability": probabilities, "top": top_token}
 
 
 def answer_directions(network: Network, answers: Sequence[Answers]) -> Tensor:

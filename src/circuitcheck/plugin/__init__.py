@@ -9,13 +9,13 @@ import pytest
 
 from circuitcheck.models import DEFAULT_MODEL
 from circuitcheck.plugin.collector import Collector
-from circuitcheck.plugin.fixtures import evidence, model, prompts
+from circuitcheck.plugin.fixtures import evidence, model, models, prompts
 
-__all__ = ["evidence", "model", "prompts"]
+__all__ = ["evidence", "model", "models", "prompts"]
 
 _MARKERS = (
     "claim(id, statement, section=None, question='supported', headline=False): this test checks a claim",
-    "question(name): for one case of a claim: reproduces, supported, generalises or robust",
+    "question(name, aside=False): for one case of a claim: reproduces, supported, generalises or robust",
     "claims: added to every claim that is not a follow-up",
     "followups: claims with a report of their own, outside -m claims",
 )

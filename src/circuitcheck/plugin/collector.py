@@ -5,17 +5,21 @@ from __future__ import annotations
 import time
 from collections.abc import Generator
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from circuitcheck.errors import CircuitcheckError
-from circuitcheck.plugin.cases import describe_case
+from circuitcheck.plugin.cases import SUITES, Json, conflicts, describe_case
 
 if TYPE_CHECKING:
+    from circuitcheck.plugin.privacy import Privacy
     from circuitcheck.record import Record
 
-Json = dict[str, Any]
+
+_PHASES = ("setup", "call", "teardown")
+"""xdist gives another to the report that stands in for a worker that died."""
 
 
 class Collector:
@@ -24,65 +28,110 @@ class Collector:
         self.started = time.time()
         self.cases: dict[str, Json] = {}
         """Every claim collected, selected or not, by test id."""
+        self.knows_all_cases = False
         self.reports: list[Any] = []
-        self.broken_files: list[pytest.CollectReport] = []
+        self.broken_files: list[str] = []
+        self.skipped_files: list[str] = []
         self.interrupted = False
+        self._conflicts: dict[str, str] = {}
+        self._subtest_errors: list[BaseException] = []
+        self._in_test = self._has_sent_cases = False
         self._terminal: list[tuple[str, dict[str, bool]]] = []
         self._pages: list[str] = []
+
+    @cached_property
+    def privacy(self) -> Privacy:
+        from circuitcheck.plugin.privacy import Privacy
+
+        return Privacy(self.config)
+
+    @property
+    def record_path(self) -> Path:
+        return self.config.rootpath / self.config.getini("circuitcheck_record")
 
     @cached_property
     def record(self) -> Record:
         from circuitcheck.record import Record
 
         try:
-            return Record.read(self.config.rootpath / self.config.getini("circuitcheck_record"))
+            return Record.read(self.record_path, self.privacy.clean)
         except CircuitcheckError as error:
-            raise pytest.UsageError(str(error)) from None
+            if self.cases:
+                raise pytest.UsageError(str(error)) from None
+            return Record(self.record_path)  # With no claim in sight, the file is some other tool's.
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if case := describe_case(item):
-            self.cases[item.nodeid] = case
+            self.cases[item.nodeid] = self.privacy.clean(case)
             item.add_marker(case["suite"])
+        elif item.get_closest_marker("claim") and "evidence" in getattr(item, "fixturenames", ()):
+            item.add_marker("claims")  # So that a mistyped marker is reported, not deselected.
 
     def pytest_collection_finish(self) -> None:
+        self.knows_all_cases, self._conflicts = True, conflicts(self.cases)
         if self.cases:
             _ = self.record  # A damaged record stops the run before any work is done.
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
-        if report.failed:
-            self.broken_files.append(report)
+        if not report.passed:
+            (self.broken_files if report.failed else self.skipped_files).append(report.nodeid)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_setup(self, item: pytest.Item) -> None:
+        self._subtest_errors = []
+        if problem := self._conflicts.get(item.nodeid):
+            raise CircuitcheckError(problem)
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self) -> Generator[None]:
+        self._in_test = True
+        try:
+            return (yield)
+        finally:
+            self._in_test = False
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_runtest_makereport(
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if case := self.cases.get(item.nodeid):
-            from circuitcheck.plugin.outcomes import apply_record, conclude, settings_of
+        if not (case := self.cases.get(item.nodeid)):
+            return report
+        from circuitcheck.plugin import outcomes
 
-            result, settings = conclude(item, case, call, report), settings_of(item) if call.when == "call" else {}
+        if outcomes.is_foreign(item):
+            del self.cases[item.nodeid]
+        elif self._in_test:  # A report made while the test still runs is a subtest's.
+            self._subtest_errors += outcomes.conclude_subtest(item, call, report)
+        else:
+            result = self.privacy.clean(outcomes.conclude(item, case, call, report, self._subtest_errors))
+            settings = self.privacy.clean(outcomes.settings_of(item)) if call.when == "call" else {}
             if result:
-                apply_record(self.config, self.record, result, settings, report)
-            worker = getattr(self.config, "workerinput", {}).get("workerid", "")
-            vars(report)["circuitcheck"] = {"case": case, "result": result, "settings": settings, "worker": worker}
+                outcomes.apply_record(self.config, self.record, result, settings, report)
+            vars(report)["circuitcheck"] = {"result": result, "settings": settings} | self._for_controller()
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if not hasattr(self.config, "workerinput") and (hasattr(report, "circuitcheck") or report.failed):
+        carried = getattr(report, "circuitcheck", None)
+        if not hasattr(self.config, "workerinput") and (carried or (report.failed and report.when not in _PHASES)):
             self.reports.append(report)
+            self._learn_cases(carried or {})
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_testnodedown(self, node: Any) -> None:
-        self.cases |= getattr(node, "workeroutput", {}).get("circuitcheck", {})
+        self._learn_cases(getattr(node, "workeroutput", {}).get("circuitcheck", {}))
 
     def pytest_keyboard_interrupt(self) -> None:
         self.interrupted = True
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        if hasattr(self.config, "workeroutput"):
-            self.config.workeroutput["circuitcheck"] = self.cases
-        elif any(hasattr(report, "circuitcheck") or report.nodeid in self.cases for report in self.reports):
+        config = self.config
+        if hasattr(config, "workeroutput"):
+            config.workeroutput["circuitcheck"] = self._for_controller()
+        elif any(report.nodeid in self.cases for report in self.reports) or (
+            config.getoption("markexpr") in SUITES and self.record_path.exists() and not config.getoption("collectonly")
+        ):
             from circuitcheck.plugin.publish import publish
 
             self._terminal, self._pages = publish(self, session)
@@ -97,3 +146,14 @@ class Collector:
         yield
         for line, markup in self._terminal:
             terminalreporter.write_line(line, **markup)
+
+    def _for_controller(self) -> Json:
+        """A worker sends all its cases with its first report, since it may not live to the end."""
+        if not hasattr(self.config, "workerinput") or self._has_sent_cases or not self.knows_all_cases:
+            return {}
+        self._has_sent_cases = True
+        return {"cases": self.cases}
+
+    def _learn_cases(self, sent: Json) -> None:
+        if "cases" in sent:
+            self.cases, self.knows_all_cases = sent["cases"], True

@@ -1,33 +1,28 @@
 """Rows to prompts: which column is which, and how an answer joins its prompt."""
 
+import ast
 import json
 import os
+import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 from circuitcheck.errors import PromptError
-from circuitcheck.prompts.sets import Answer, Prompt, PromptSet, as_it_looks, column_key
+from circuitcheck.prompts.columns import MEANING, NAMES, is_header
+from circuitcheck.prompts.rows import Answer, Level, Prompt, as_it_looks, column_key
+from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
 from circuitcheck.prompts.templates import expand
 
-# Our name first, then those of auto-circuit, EAP-IG, MIB and feature-circuits.
-_NAMES = {
-    "prompt": ("prompt", "clean", "clean_prefix"),
-    "corrupted": ("corrupted", "corrupt", "patch_prefix"),
-    "correct": ("correct", "answers", "clean_answer"),
-    "incorrect": ("incorrect", "wrong_answers", "patch_answer"),
-    "correct_idx": ("correct_idx", "clean_answer_idx"),
-    "incorrect_idx": ("incorrect_idx", "corrupted_answer_idx"),
-    "cluster": ("cluster",),
-    "roles": ("roles",),
-    "word_idxs": ("word_idxs",),
-}
-_MEANING = {name: meaning for meaning, names in _NAMES.items() for name in names}
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH")
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 _SPACES = " \t"
+_ALTERNATIVE = re.compile(r"\|(?<!<\|)(?!>)")  # Not the bars of a special token, such as <|endoftext|>.
+_ITEM = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\d++"""
+_SAVED_LIST = re.compile(rf"\[(?:\s*+(?:{_ITEM}),?)++\s*\]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 AnswerRule = Callable[[Mapping[str, str]], tuple[str | Iterable[str], str | Iterable[str]]]
 
@@ -45,12 +40,15 @@ def load_prompts(
     `answers` computes (correct, incorrect) from a row, for files that hold none. `breakdown` names a column whose
     groups the report also shows one by one.
     """
-    rows: Iterable[Row]
+    rows: Iterable[Row] = ()
+    expanded: Iterable[tuple[Row, tuple[Level, ...]]] = ()
     if isinstance(source, str | os.PathLike):
         path = Path(source)
         file, name = str(path), name or path.stem
-        is_template = path.suffix.lower() == ".toml"
-        rows = expand(path) if is_template else read_rows(path, _is_header, "the columns prompt, correct, incorrect")
+        if path.suffix.lower() == ".toml":
+            expanded = expand(path)
+        else:
+            rows = read_rows(path, is_header, "the columns prompt, correct, incorrect")
     else:
         file = name = name or "prompts"
         rows = (
@@ -59,8 +57,8 @@ def load_prompts(
         )
 
     prompts = []
-    for place, cells in rows:
-        prompts.append(_prompt(place, cells, answers))
+    for (place, cells), levels in expanded or ((row, ()) for row in rows):
+        prompts.append(_prompt(place, cells, answers, levels))
         check_count(file, len(prompts))
     if not prompts:
         raise PromptError(f"{file}: the file holds no prompts")
@@ -84,19 +82,14 @@ def _check_leading_spaces(prompts: list[Prompt]) -> None:
         )
 
 
-def _is_header(cells: Sequence[str]) -> bool:
-    names = [column_key(cell) for cell in cells if cell.strip()]
-    return len(names) > 1 and any(_MEANING.get(name) == "prompt" for name in names)
-
-
-def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None) -> Prompt:
+def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None, levels: tuple[Level, ...]) -> Prompt:
     known: dict[str, Any] = {}
     columns: dict[str, str] = {}
     for column, cell in cells.items():
-        if (meaning := _MEANING.get(column)) is None:
+        if (meaning := MEANING.get(column)) is None:
             columns[column] = "" if cell is None else as_it_looks(str(cell))
         elif meaning in known:
-            raise PromptError(f"{place}: two columns give the {meaning} ({', '.join(_NAMES[meaning])}); keep one")
+            raise PromptError(f"{place}: two columns give the {meaning} ({', '.join(NAMES[meaning])}); keep one")
         else:
             known[meaning] = cell
     typed = _text(place, "prompt", known.get("prompt"))
@@ -106,17 +99,24 @@ def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None) -> Promp
     if rule:
         correct, incorrect = rule({column: str(cell) for column, cell in cells.items()})
         known["correct"], known["incorrect"] = (a if isinstance(a, str) else list(a) for a in (correct, incorrect))
+    if "incorrect_idx" in known and cells.get("corrupted_answer"):  # EAP-IG's name for the text of that id.
+        known.setdefault("incorrect", cells["corrupted_answer"])
+
+    def ids(side: str) -> tuple[int, ...]:
+        return tuple(_integer(place, "token id", cell) for cell in _listed(place, side, known[f"{side}_idx"]))
 
     def answers(side: str) -> tuple[Answer, ...]:
         if side in known:
             return tuple(_join(place, typed, answer) for answer in _listed(place, side, known[side]))
         if f"{side}_idx" in known:
-            return tuple(_integer(place, "token id", cell) for cell in _listed(place, side, known[f"{side}_idx"]))
+            return ids(side)
         raise PromptError(
             f"{place}: no {side!r} column (columns: {', '.join(cells)}); "
             "add one, or compute the answers with load_prompts(..., answers=)"
         )
 
+    spelled = [side for side in ("correct", "incorrect") if side in known]
+    twice = [side for side in spelled if f"{side}_idx" in known] if len(spelled) == 1 else []
     indices = _mapping(place, "word_idxs", known.get("word_idxs"))
     return Prompt(
         text=text,
@@ -127,6 +127,10 @@ def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None) -> Promp
         cluster=" ".join(str("" if known.get("cluster") is None else known["cluster"]).casefold().split()) or None,
         columns=columns | _mapping(place, "roles", known.get("roles")),
         token_roles={role: _integer(place, "token index", index) for role, index in indices.items()},
+        levels=levels,
+        spelled_ids=tuple(
+            (id, str(text)) for side in twice for id, text in zip(ids(side), answers(side), strict=False)
+        ),
     )
 
 
@@ -163,6 +167,8 @@ def _text(place: str, what: str, cell: Any) -> str:
     text = "" if cell is None else str(cell)
     if "\0" in text:
         raise PromptError(f"{place}: the {what} holds a NUL character; remove it")
+    if _SURROGATE.search(text):
+        raise PromptError(f"{place}: the {what} holds half of a character, as when an emoji is cut in two; remove it")
     return as_it_looks(text)
 
 
@@ -170,11 +176,21 @@ def _listed(place: str, side: str, cell: Any) -> list[str]:
     what = f"{side} answer"
     if not isinstance(cell, list | tuple):
         cell = _text(place, what, cell)
-        cell = cell.split("|") if cell.strip(" |") else [cell]
+        if _SAVED_LIST.fullmatch(cell.strip()):  # As pandas, NumPy or JSON write a list into a cell.
+            cell = [_unquoted(place, item) for item in re.findall(_ITEM, cell)]
+        else:
+            cell = _ALTERNATIVE.split(cell) if cell.strip(" |") else [cell]
     answers = [_text(place, what, answer) for answer in cell]
     if not answers or not all(answer.strip(_SPACES) for answer in answers):
         raise PromptError(f"{place}: the {what} is empty")
     return answers
+
+
+def _unquoted(place: str, item: str) -> str:
+    try:
+        return item if item.isdigit() else ast.literal_eval(item)
+    except SyntaxError:
+        raise PromptError(f"{place}: cannot read the answer {item}") from None
 
 
 def _integer(place: str, what: str, cell: str) -> int:

@@ -1,52 +1,21 @@
-"""A prompt, and a set of them."""
+"""A set of prompts."""
 
 from __future__ import annotations
 
 import random
-import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from circuitcheck.errors import PromptError
+from circuitcheck.prompts.factors import design_of
+from circuitcheck.prompts.halves import sides
+from circuitcheck.prompts.rows import Prompt, gist, show_answers
+from circuitcheck.stats.design import Design
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Answer = str | int
-"""Text exactly as it follows the prompt, or a token id."""
-
-
-@dataclass(frozen=True, slots=True)
-class Prompt:
-    text: str
-    correct: tuple[Answer, ...]
-    incorrect: tuple[Answer, ...]
-    place: str
-    """File and row, for error messages."""
-    corrupted: str | None = None
-    cluster: str | None = None
-    columns: Mapping[str, str] = field(default_factory=dict)
-    """The row's other cells. Any that holds a word of the prompt can be used as a role."""
-    token_roles: Mapping[str, int] = field(default_factory=dict)
-    """Roles given as a token index, BOS not counted."""
-
-    def __getitem__(self, column: str) -> str:
-        try:
-            return self.columns[column_key(column)]
-        except KeyError:
-            found = ", ".join([*self.columns, *self.token_roles]) or "none"
-            raise PromptError(f"{self.place}: no column {column!r} (other columns: {found})") from None
-
-
-def as_it_looks(text: str) -> str:
-    """No-break spaces, and accents stored as two code points, look like the plain forms but tokenise differently."""
-    return unicodedata.normalize("NFC", text).replace("\u00a0", " ")
-
-
-def column_key(name: str) -> str:
-    return "_".join(name.casefold().replace("-", " ").replace('"', " ").split())
 
 
 @dataclass(frozen=True)
@@ -58,6 +27,8 @@ class PromptSet:
     """A column whose groups the report also shows one by one."""
     dropped: int = 0
     """Pairs left out by `drop_unpatchable`."""
+    sampled: tuple[str, ...] | None = None
+    """The factors that intervals treat as sampled, if not all that the prompts declare or share."""
 
     def __post_init__(self) -> None:
         if not self.rows:
@@ -78,7 +49,7 @@ class PromptSet:
 
     @cached_property
     def clusters(self) -> list[str]:
-        """The unit each prompt is resampled in. Repeats of a prompt share one, so they add no false precision."""
+        """Each prompt's `cluster`, or else its text."""
         first: dict[str, Prompt] = {}
         for row in self.rows:
             earlier = first.setdefault(row.text, row)
@@ -87,11 +58,23 @@ class PromptSet:
                     f"{row.place}: repeats the prompt of {earlier.place} in another cluster, which would count it "
                     "as independent evidence; remove one, or give both the same cluster"
                 )
-        return [row.cluster or row.text for row in self.rows]
+        return [row.cluster or gist(row.text) for row in self.rows]
+
+    @cached_property
+    def design(self) -> Design:
+        """What intervals treat as sampled, and what as fixed."""
+        _ = self.clusters
+        return design_of(self.rows, self.sampled)
+
+    @cached_property
+    def identities(self) -> frozenset[str]:
+        """What two sets have in common if a choice made on one says something of the other."""
+        clusters = (f"cluster: {row.cluster}" for row in self.rows if row.cluster)
+        return frozenset([*map(gist, self.texts), *clusters])
 
     @property
     def repeats(self) -> int:
-        return len(self.rows) - len(set(self.texts))
+        return len(self.rows) - len(set(map(gist, self.texts)))
 
     def column(self, name: str) -> list[str]:
         return [row[name] for row in self.rows]
@@ -119,6 +102,10 @@ class PromptSet:
     def with_bos(self, bos: bool) -> PromptSet:
         return replace(self, bos=bos)
 
+    def sampling(self, *factors: str) -> PromptSet:
+        """Treat only these columns or lists as sampled. `sampling("prompt")` takes the prompts as independent."""
+        return replace(self, sampled=factors)
+
     def corrupted_by(self, column: str) -> PromptSet:
         """Use another column as the corrupted prompt."""
         return self.map(lambda row: replace(row, corrupted=row[column].rstrip(" ")))
@@ -135,14 +122,13 @@ class PromptSet:
         return self.map(lambda row: replace(row, correct=(donor := next(donors)).correct, incorrect=donor.incorrect))
 
     def halves(self, seed: int = 0) -> tuple[PromptSet, PromptSet]:
-        """Two sets that share no cluster, each with half the clusters of every breakdown group."""
+        """Two sets that share no cluster or other sampled level. Prompts that would join the two are in neither."""
         groups = self.column(self.breakdown) if self.breakdown else [""] * len(self)
-        group_of = dict(sorted(zip(self.clusters, groups, strict=True)))
-        if len(group_of) < 2:
-            raise PromptError(f"{self.name}: one cluster cannot be split in two")
-        shuffled = random.Random(seed).sample(list(group_of), len(group_of))
-        first = set(sorted(shuffled, key=group_of.__getitem__)[::2])
-        return self.in_clusters(first), self.in_clusters(group_of.keys() - first)
+        side_of = sides(self.design, self.clusters, groups, seed)
+        if not {0, 1} <= set(side_of):
+            raise PromptError(f"{self.name} cannot be split in two sets with nothing in common. {self.design}")
+        first, second = (self.take(at for at, side in enumerate(side_of) if side == half) for half in (0, 1))
+        return first, second
 
     def in_clusters(self, clusters: Iterable[str]) -> PromptSet:
         wanted = set(clusters)
@@ -162,8 +148,3 @@ class PromptSet:
 
     def _repr_html_(self) -> str:
         return self.to_frame().to_html(max_rows=10, show_dimensions=True)
-
-
-def show_answers(answers: tuple[Answer, ...]) -> str:
-    shown = [answer if isinstance(answer, str) else f"token {answer}" for answer in answers]
-    return "|".join(shown if len(shown) <= 4 else [*shown[:2], "…", shown[-1]])

@@ -13,16 +13,23 @@ from pathlib import Path
 from typing import Any
 
 from circuitcheck.errors import PromptError
-from circuitcheck.prompts.sets import column_key
+from circuitcheck.prompts.columns import cut_prompt
+from circuitcheck.prompts.rows import column_key
 
 MAX_BYTES = 200_000_000
 MAX_PROMPTS = 1_000_000
+MAX_CELL = 100_000
+_TOO_LONG = f"a cell holds more than {MAX_CELL:,} characters, the limit"
 _HEADER_WITHIN = 50
 _JSON_LINES = re.compile(r"\s*\{.*\}[ \t]*\n\s*\{")
 
 Row = tuple[str, dict[str, Any]]
 """A place ("mine.csv, row 3") and the cells there by column."""
 HeaderTest = Callable[[Sequence[str]], bool]
+
+
+class _Unreadable(Exception):
+    """Why the next row cannot be read."""
 
 
 @dataclass(frozen=True)
@@ -78,15 +85,49 @@ def _check_size(path: Path, size: int | None = None) -> None:
 def _delimited_rows(path: Path, is_header: HeaderTest) -> Iterator[Row] | None:
     lines = io.StringIO(read_text(path)).readlines()
     for start, line in enumerate(lines[:_HEADER_WITHIN]):
-        splits = {separator: next(csv.reader([line[:100_000]], delimiter=separator), []) for separator in ",;\t|"}
+        splits = {separator: next(csv.reader([line[:MAX_CELL]], delimiter=separator), []) for separator in ",;\t|"}
         separator = max(splits, key=lambda separator: (is_header(splits[separator]), len(splits[separator])))
         if is_header(header := splits[separator]):
             check_count(path, len(lines) - start - 1)
             # A file typed as "a, b, c" shows it in the header; elsewhere a leading space is data.
             spaced = all(cell.startswith(" ") for cell in header[1:])
-            reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=spaced, strict=True)
-            return _table_rows(str(path), reader, start + 1)
+            return _table_rows(str(path), _records(lines[start:], separator, spaced), start + 1)
     return None
+
+
+def _records(lines: list[str], separator: str, spaced: bool) -> Iterator[list[str]]:
+    """The cells of each row. A separator or a quote that may not mean what it was read as is refused."""
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    header: list[str] = []
+    done = 0
+    try:
+        for cells in reader:
+            typed, done = lines[done : reader.line_num], reader.line_num
+            if not header:
+                header = [column_key(cell) for cell in cells]
+            elif _swallows_rows(typed, separator, len(header)):
+                raise _Unreadable(
+                    f"a quote opens here and closes {len(typed) - 1} lines later, though each line looks like a row; "
+                    "put a cell that holds quotes in quotes and double those inside, or use JSON"
+                )
+            elif separator != "\t" and (cut := cut_prompt(header, cells)) and separator.join(cut) in typed[-1]:
+                raise _Unreadable(
+                    f"{cut[1]!r} starts with a space, so it may be the rest of {cut[0]!r}; "
+                    "if a prompt contains the separator put it in quotes, and if not, remove the space"
+                )
+            yield cells
+    except csv.Error as error:
+        advice = f"{error}; put a cell that holds quotes in quotes, and double those inside"
+        too_long = "field limit" in str(error) and len(lines[reader.line_num - 1]) > MAX_CELL
+        raise _Unreadable(_TOO_LONG if too_long else advice) from None
+
+
+def _swallows_rows(typed: list[str], separator: str, columns: int) -> bool:
+    lines = [line for line in typed if line.strip()]
+    if separator == "\t":
+        return len(lines) > 1 and all(line.count("\t") >= min(columns - 1, 2) for line in lines)
+    # In running text a space follows a comma.
+    return len(lines) > 1 and all(len(re.findall(rf"\{separator}(?! )", line)) >= columns - 1 for line in lines)
 
 
 def _sheet_rows(path: Path, is_header: HeaderTest) -> Iterator[Row] | None:
@@ -145,13 +186,13 @@ def _table_rows(file: str, lines: Iterable[Sequence[Any]], header_row: int) -> I
                             f"{place}: {str(cell)!r} is under no column name; "
                             "if a prompt contains the separator, put it in quotes"
                         )
+                if any(len(str(cell)) > MAX_CELL for cell in line):
+                    raise PromptError(f"{place}: {_TOO_LONG}")
                 if len(line) > 1 and all(name == column_key(str(c)) for name, c in zip(header, line, strict=False)):
                     raise PromptError(f"{place}: repeats the header; remove this row")
                 yield place, {name: cell for name, cell in zip_longest(header, line, fillvalue="") if name}
-    except csv.Error as error:
-        raise PromptError(
-            f"{file}, row {number + 1}: {error}; put a cell that holds quotes in quotes, and double those inside"
-        ) from None
+    except _Unreadable as error:
+        raise PromptError(f"{file}, row {number + 1}: {error}") from None
 
 
 def _keys(place: str, names: Iterable[str]) -> list[str]:

@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from circuitcheck.errors import PromptError
-from circuitcheck.prompts.sets import column_key
-from circuitcheck.prompts.tables import MAX_BYTES, Row, check_count, read_rows, read_text
+from circuitcheck.prompts.rows import Level, column_key, gist
+from circuitcheck.prompts.tables import MAX_BYTES, MAX_CELL, Row, check_count, read_rows, read_text
 
-_MAX_CELL = 100_000
 _SECTIONS: dict[str, type] = dict(templates=list, columns=dict, cross=dict, draw=dict, draw_per=list, seed=int)  # noqa: C408
 _SLOT = re.compile(r"\{\{|\}\}|\{((?:[\w.]|\{[\w.]+\})+)\}")
 
@@ -21,7 +20,8 @@ Entry = dict[str, str]
 """One entry of a word list. A plain word has the single field ""."""
 
 
-def expand(path: Path) -> Iterator[Row]:
+def expand(path: Path) -> Iterator[tuple[Row, tuple[Level, ...]]]:
+    """Each row, and the entries of the lists that made it."""
     spec = _read_spec(path)
     cross = {name: _word_list(path, name, words) for name, words in spec.get("cross", {}).items()}
     draw = {name: _word_list(path, name, words) for name, words in spec.get("draw", {}).items()}
@@ -31,23 +31,26 @@ def expand(path: Path) -> Iterator[Row]:
     total = len(spec["templates"]) * math.prod(map(len, cross.values()))
     check_count(path, total)
 
+    level_of = _levels(spec, cross, draw)
     dealer = _Dealer(path, draw, spec.get("seed", 0))
     count = size = 0
     for number, template in enumerate(spec["templates"], 1):
         place = f"{path}, template {number}"
         cells = _text_fields(place, spec.get("columns", {}) | {k: v for k, v in template.items() if k != "only"})
         only = _text_fields(place, template.get("only", {}))
-        hands: dict[tuple[int, ...], dict[str, str]] = {}
+        frame = (Level("templates", f"{cells}: {number}"),) if len(spec["templates"]) > 1 else ()
+        hands: dict[tuple[int, ...], dict[str, Entry]] = {}
         before = count
         for picks in product(*(range(len(words)) for words in cross.values())):
             chosen = dict(zip(cross, picks, strict=True))
-            slots = _slots({name: cross[name][pick] for name, pick in chosen.items()})
+            entries = {name: cross[name][pick] for name, pick in chosen.items()}
+            slots = _slots(entries)
             if any(_look_up(place, slot, slots) != value for slot, value in only.items()):
                 continue
             turn = tuple(chosen[name] for name in draw_per)
             if turn not in hands:
-                hands[turn] = _slots(dealer.deal())
-            slots |= hands[turn]
+                hands[turn] = dealer.deal()
+            slots |= _slots(hands[turn])
             for column, text in cells.items():
                 slots[column] = fill(place, text, slots)
                 size += len(slots[column])
@@ -55,9 +58,24 @@ def expand(path: Path) -> Iterator[Row]:
             # Projected early, so that a runaway file is refused before it is expanded.
             if size > MAX_BYTES or (count == 100 and size * total / count > 2 * MAX_BYTES):
                 raise PromptError(f"{path}: expands to more than {MAX_BYTES / 1e6:.0f} MB of text, the limit")
-            yield f"{place}, prompt {count}", {column_key(column): slots[column] for column in cells}
+            levels = frame + tuple(level_of[id(entry)] for entry in (entries | hands[turn]).values())
+            yield (f"{place}, prompt {count}", {column_key(column): slots[column] for column in cells}), levels
         if count == before:
             raise PromptError(f"{place}: no combination of words matches only = {only}")
+
+
+def _levels(spec: dict[str, Any], cross: dict[str, list[Entry]], draw: dict[str, list[Entry]]) -> dict[int, Level]:
+    """By the entry's id. Lists with the same entries are one factor, such as the names for two slots."""
+    lists, found, templates = cross | draw, {}, str([spec["templates"], spec.get("columns")])
+    files = {name: Path(words).stem for name, words in spec.get("draw", {}).items() if isinstance(words, str)}
+    selectors = {name for slot in _SLOT.findall(templates) for name in re.findall(r"\{(\w+)", slot)}
+    for name, entries in [*cross.items(), *draw.items()]:
+        factor = files.get(name) or "/".join(other for other in lists if lists[other] == entries) or name
+        always = name in cross or name in selectors
+        for entry in entries:
+            words = tuple(entry.values())
+            found[id(entry)] = Level(factor, gist(" ".join(words)), () if always else words)
+    return found
 
 
 def fill(place: str, text: str, slots: Mapping[str, str]) -> str:
@@ -67,8 +85,8 @@ def fill(place: str, text: str, slots: Mapping[str, str]) -> str:
         return _look_up(place, fill(place, match[1], slots), slots) if match[1] else match[0][0]
 
     filled = _SLOT.sub(word, text) if "{" in text or "}" in text else text
-    if len(filled) > _MAX_CELL:
-        raise PromptError(f"{place}: a cell grows past {_MAX_CELL:,} characters, the limit")
+    if len(filled) > MAX_CELL:
+        raise PromptError(f"{place}: a cell grows past {MAX_CELL:,} characters, the limit")
     return filled
 
 

@@ -1,16 +1,15 @@
-"""Prompts to token ids, and roles to token positions, for one model's tokenizer."""
+"""Prompts and answers to token ids, for one model's tokenizer."""
 
-import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from circuitcheck.errors import PromptError
-from circuitcheck.prompts.sets import Answer, Prompt, PromptSet, column_key
+from circuitcheck.prompts.rows import Answer, Prompt
+from circuitcheck.prompts.sets import PromptSet
 
 Tokens = tuple[int, ...]
-_SHIFTED = re.compile(r"(.+?)([+-]\d+)")
-_NUMBERED = re.compile(r"(.+)#(\d+)")
 _TOKENISE_AT_ONCE = 1024
+_ANCHORS = ("\n", "=")
 
 
 class Answers(NamedTuple):
@@ -31,6 +30,11 @@ class Tokeniser:
     def prompts(self, prompts: PromptSet) -> list[Tokens]:
         self._learn(prompts.texts)
         return [self._sequence(row, row.text, prompts.bos) for row in prompts]
+
+    def twins(self, prompts: PromptSet) -> list[Tokens | None]:
+        """The corrupted prompts, of whatever length, where there are any."""
+        self._learn(row.corrupted for row in prompts if row.corrupted)
+        return [self._sequence(row, row.corrupted, prompts.bos) if row.corrupted else None for row in prompts]
 
     def corrupted(self, prompts: PromptSet) -> list[Tokens]:
         """The corrupted prompts, refusing any that does not line up with its clean one."""
@@ -67,6 +71,12 @@ class Tokeniser:
         )
         known: dict[object, Answers] = {}
         for row, key in zip(prompts, keys, strict=True):
+            for token, text in row.spelled_ids:
+                if not 0 <= token < self._vocabulary or self.decode(token).strip() != text.strip():
+                    raise PromptError(
+                        f"{row.place}: token id {token} is not {text!r} for this model, so the file's ids are "
+                        "another tokenizer's; give both answers as text"
+                    )
             if key not in known:
                 correct, incorrect = ({self._answer(row, key[0], answer) for answer in side} for side in key[1:])
                 if both := correct & incorrect:
@@ -74,15 +84,10 @@ class Tokeniser:
                 known[key] = Answers(tuple(sorted(correct)), tuple(sorted(incorrect)))
         return [known[key] for key in keys]
 
-    def positions(self, prompts: PromptSet, roles: str | Iterable[str]) -> list[Tokens]:
-        """Where the roles are in each prompt. "first" and "last" are built in; "verb+1" is the token after it."""
-        names = roles.split() if isinstance(roles, str) else list(roles)
-        if not names:
-            raise PromptError(f"{prompts.name}: no role was named")
-        return [
-            tuple(sorted({position for name in names for position in self._locate(row, name, len(tokens))}))
-            for row, tokens in zip(prompts, self.prompts(prompts), strict=True)
-        ]
+    def spans(self, text: str) -> list[tuple[int, int]]:
+        """The characters of each token, BOS not counted."""
+        self._learn([text])
+        return self._spans[text]
 
     def _learn(self, texts: Iterable[str]) -> None:
         new = [text for text in dict.fromkeys(texts) if text not in self._ids]
@@ -108,39 +113,15 @@ class Tokeniser:
             if not 0 <= answer < self._vocabulary:
                 raise PromptError(f"{row.place}: token id {answer} is outside the vocabulary of {self._vocabulary}")
             return answer
-        before, joined = self._ids[ending], self._ids[ending + answer]
-        tokens = joined[-1:] if joined[:-1] == before else self._ids[answer]
-        if len(tokens) != 1:
-            pieces = [self.decode(token) for token in tokens]
-            raise PromptError(f"{row.place}: the answer {answer!r} is {len(tokens)} tokens, {pieces}; it must be one")
-        return tokens[0]
-
-    def _locate(self, row: Prompt, name: str, length: int) -> list[int]:
-        role, shift = (match[1], int(match[2])) if (match := _SHIFTED.fullmatch(name)) else (name, 0)
-        key, bos = column_key(role), length - len(self._ids[row.text])
-        if key in row.token_roles:
-            index = row.token_roles[key]
-            found = [index + (bos if index >= 0 else length)]
-        elif key in ("first", "last") and key not in row.columns:
-            found = [0 if key == "first" else length - 1]
-        else:
-            start, end = _word_span(row, role)
-            found = [bos + index for index, (a, b) in enumerate(self._spans[row.text]) if a < end and b > start]
-        if shift:
-            found = [found[-1 if shift > 0 else 0] + shift]
-        if not 0 <= found[0] < length:
-            raise PromptError(f"{row.place}: {name!r} falls outside the prompt's {length} tokens")
-        return found
-
-
-def _word_span(row: Prompt, role: str) -> tuple[int, int]:
-    cell = row[role].strip()
-    word, number = (match[1], int(match[2])) if (match := _NUMBERED.fullmatch(cell)) else (cell, None)
-    spans = [match.span() for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", row.text)] if word else []
-    if not spans or (number is not None and not 1 <= number <= len(spans)):
-        raise PromptError(f"{row.place}: the {role} {cell!r} is not in the prompt {row.text!r}")
-    if len(spans) > 1 and number is None:
-        raise PromptError(
-            f"{row.place}: the {role} {word!r} occurs {len(spans)} times in the prompt; write '{word}#2' for the second"
-        )
-    return spans[(number or 1) - 1]
+        # An answer can merge with the prompt's last word. Alone, some tokenizers would put a space before it.
+        for anchor in (ending, *_ANCHORS):
+            self._learn([anchor, anchor + answer])
+            before, joined = self._ids[anchor], self._ids[anchor + answer]
+            if joined[:-1] == before:
+                return joined[-1]
+        tokens = self._ids[answer]
+        if len(tokens) == 1 and self._tokenizer.decode(self._ids[ending] + tokens).endswith(ending[-1:] + answer):
+            return tokens[0]
+        pieces = [self.decode(token) for token in tokens]
+        problem = f"is {len(tokens)} tokens, {pieces}" if len(tokens) != 1 else "has no token without a leading space"
+        raise PromptError(f"{row.place}: the answer {answer!r} {problem}; it must be one")

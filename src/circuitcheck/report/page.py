@@ -20,6 +20,7 @@ def render(document: Json) -> str:
     tested = [claim for claim in claims if not claim.is_control]
     return environment.get_template("page.html").render(
         run=document["run"],
+        models=summary.models_of(document["run"]),
         warnings=summary.warnings(document),
         findings=summary.findings(document),
         topics=[(topic, list(same)) for topic, same in groupby(tested, key=lambda claim: claim.topic)],

@@ -52,30 +52,33 @@ def describe_check(check: Json) -> str:
 
 
 def explain(check: Json) -> str:
-    kind = check["kind"]
+    kind, caveat = check["kind"], f" No verdict: {check['caveat']}." if check.get("caveat") else ""
+    if check.get("negated") and kind != "interval":
+        caveat += " This is a negative control, so it must not pass."
     if kind == "figure":
         quote = repr if check["estimate"] is None else str
-        return f"published {quote(check['published'])}, measured {quote(check['measured'])}."
-    caveat = f" No firm interval: {check['caveat']}." if check["caveat"] else ""
+        return f"published {quote(check['published'])}, measured {quote(check['measured'])}.{caveat}"
     if kind == "rank":
         return (
             f"{check['estimate']:.0f}, and in the top {check['bar'][1] - 0.5:.0f} in {check['share']:.1%} of resamples "
-            f"({size(check)}); the claim needs 95%.{caveat}"
+            f"(95% interval {check['low']:.0f} to {check['high']:.0f}, {size(check)}); a pass needs 97.5%.{caveat}"
         )
     measured = f"{span(check)} (95% interval, {size(check)})"
     if kind == "chance":
+        sets, as_good = len(check["null"]), check["as_good"]
         return (
-            f"{measured}. Of {len(check['null'])} random sets, {check['as_good']} lowered it at least as much: "
-            f"p {p_value(check['p'])}, and the claim needs p ≤ 0.025.{caveat}"
+            f"{measured}. Of {sets} random sets, {as_good} lowered it at least as much: "
+            f"p {p_value((as_good + 1) / (sets + 1))}, and a pass needs p ≤ 0.025.{caveat}"
         )
-    needs = "the control needs it not wholly" if check.get("negated") else "the claim needs all of it"
+    is_turned = (check["cells"][0] if kind == "grid" else check).get("negated")
+    needs = "the control needs it not wholly" if is_turned else "the claim needs all of it"
     sentence = f"{measured}; {needs} {requirement(check)}.{caveat}{_close_call(check)}{_next_step(check)}"
     return _explain_grid(check, sentence) if kind == "grid" else sentence
 
 
 def _close_call(check: Json) -> str:
     low, high = check["low"], check["high"]
-    if low is None or high is None or low == 0:  # A rate's interval can end at exactly 0.
+    if low is None or high is None or low == 0 or check["caveat"]:  # A rate's interval can end at exactly 0.
         return ""
     gap = min(abs(end - edge) for end in (low, high) for edge in check["bar"] if edge is not None)
     return (
@@ -86,6 +89,11 @@ def _close_call(check: Json) -> str:
 def _next_step(check: Json) -> str:
     if not (needed := check["needed"]):
         return ""
+    if check.get("widening", 1) > 1:  # More prompts from the same words would not help.
+        times = f"{needed / check['units']:,.0f}" if needed > 10 * check["units"] else f"{needed / check['units']:.1f}"
+        return (
+            f" About {times} times as many of everything sampled would settle it (80% power), if the estimate is right."
+        )
     what = "prompts" if check["units"] == check["n"] else "clusters"
     rough = round(needed, 2 - len(str(needed))) if needed > 100 else needed
     amount = "Over a million" if needed > 1e6 else f"About {rough:,}"
@@ -101,7 +109,12 @@ def _explain_grid(check: Json, deciding: str) -> str:
         f"(it fails with {flip['choice']} {' or '.join(flip['fails_with'])})."
         for flip in check["flips"]
     ]
-    if check["left_out"]:
+    if check.get("left_out"):
         sentences.append(f"The margin is in logits, so {check['left_out']} cells in other units are left out.")
+    if (
+        len(bars := {cell["unit"]: requirement(cell) for cell in cells if not cell["caveat"]}) > 1
+        and len(set(bars.values())) > 1
+    ):
+        sentences.append(f"The bar is {listed([f'{bar} in {unit}' for unit, bar in bars.items()])}.")
     choices = ", ".join(f"{name} {option}" for name, option in check["choices"].items())
     return " ".join([*sentences, f"The weakest ({choices}) gives {deciding}"])

@@ -18,6 +18,7 @@ _SETTINGS = {
     "generalises": "on fresh prompts",
     "robust": "across other methods",
 }
+_MOST_NAMED = 10
 _OUTCOMES = {"pass": "holds", "refuted": "is refuted", "inconclusive": "is inconclusive"}
 
 
@@ -46,17 +47,26 @@ class Claim:
         return [result for result in self.results if result["question"] == question]
 
     def verdict(self, question: str | None = None) -> str | None:
-        results = self.answering(question) if question else self.results
-        return combine(result["verdict"] for result in results) if results else None
+        verdicts = self._verdicts(question)
+        return combine(verdicts) if verdicts else None
 
     def qualifier(self, question: str) -> str:
         """What the one verdict hides, where the question was asked of several prompt sets."""
-        verdicts = [result["verdict"] for result in self.answering(question)]
+        verdicts = self._verdicts(question)
         if len(set(verdicts)) < 2:
             return ""
         if "skipped" in verdicts:
             return f"{verdicts.count('skipped')} of {len(verdicts)} skipped"
         return f"{verdicts.count('pass')} of {len(verdicts)} cases pass" if "pass" in verdicts else ""
+
+    def aside(self, question: str) -> str:
+        """The outcome of the cases that are shown but not counted."""
+        results = [result for result in self.answering(question) if result.get("aside")]
+        return f"aside: {combine(result['verdict'] for result in results)}" if results else ""
+
+    def _verdicts(self, question: str | None) -> list[str]:
+        results = self.answering(question) if question else self.results
+        return [result["verdict"] for result in results if not result.get("aside")]
 
 
 def claims_of(document: Json) -> list[Claim]:
@@ -65,8 +75,9 @@ def claims_of(document: Json) -> list[Claim]:
     for result in document["results"]:
         gathered.setdefault(result["claim"], []).append(result)
     claims = [Claim(id, results) for id, results in gathered.items()]
+    order = {question: place for place, question in enumerate(QUESTIONS)}
     for claim in claims:
-        claim.results.sort(key=lambda result: list(QUESTIONS).index(result["question"]))
+        claim.results.sort(key=lambda result: (order.get(result["question"], 0), result.get("aside", False)))
     place: dict[str, tuple[float, int]] = {}
     for claim in claims:
         section = re.match(r"\d+", claim.section)
@@ -79,20 +90,35 @@ def questions_of(claims: list[Claim]) -> list[str]:
     return [question for question in QUESTIONS if any(claim.answering(question) for claim in claims)]
 
 
+def models_of(run: Json) -> list[Json]:
+    return run.get("models") or ([run] if run.get("model") else [])
+
+
+def missing_cases(cases: list[str]) -> str:
+    return (
+        f"The record has {_count(len(cases), 'case')} that this run did not find: {_some(cases)}. "
+        "If they were deleted on purpose, run everything with --record-verdicts."
+    )
+
+
 def warnings(document: Json) -> list[str]:
     """What a reader must know before any verdict."""
     run, results, found = document["run"], document["results"], []
     controls = [claim for claim in claims_of(document) if claim.is_control]
-    if failed := [claim.id for claim in controls if claim.verdict() not in ("pass", "skipped")]:
+    if failed := [claim.id for claim in controls if claim.verdict() not in ("pass", "skipped", None)]:
         found.append(f"A control failed ({listed(failed)}), so the other verdicts here are not to be trusted.")
     if run["partial"]:
         found.append(f"This run is partial: {run['partial']}.")
+    if run.get("missing"):
+        found.append(missing_cases(run["missing"]))
     if errors := sum(result["verdict"] == "error" for result in results):
         found.append(f"{_count(errors, 'case')} ended in an error and measured nothing.")
     if changed := sum(bool(result["checks"] and result["message"]) for result in results):
         found.append(f"{_count(changed, 'verdict')} changed from the record.")
-    if run.get("precision", "float32") not in ("float32", "float64"):
-        found.append(f"This run used {run['precision']}, as asked, so its values are less exact than float32's.")
+    for note in dict.fromkeys(result["record"] for result in results if result.get("record")):
+        found.append(f"{note}: {_some([result['claim'] for result in results if result.get('record') == note])}.")
+    for precision in sorted({model["precision"] for model in models_of(run)} - {"float32", "float64"}):
+        found.append(f"This run used {precision}, as asked, so its intervals are widened for its rounding.")
     reasons = Counter(result["message"] for result in results if result["verdict"] == "skipped")
     return found + [f"{_count(count, 'case')} skipped: {reason}" for reason, count in reasons.items()]
 
@@ -143,6 +169,11 @@ def _tally(verdicts: list[str | None], noun: str) -> str:
     ]
     holding = f"{passed} of {_count(total, noun)} {'holds' if passed == 1 else 'hold'}"
     return f"{holding}; {listed(rest)}." if rest else f"{holding}."
+
+
+def _some(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
+    return listed(names if len(names) <= _MOST_NAMED else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"])
 
 
 def _count(count: int, noun: str) -> str:

@@ -1,7 +1,5 @@
 """The verdict table that ends the terminal output."""
 
-from pathlib import Path
-
 from circuitcheck.report.sentences import VERDICT_WORDS, Json
 from circuitcheck.report.summary import Claim, claims_of, findings, questions_of, warnings
 
@@ -9,7 +7,7 @@ Line = tuple[str, dict[str, bool]]
 """Text, and pytest's markup for it."""
 
 
-def terminal_lines(document: Json, path: Path) -> list[Line]:
+def terminal_lines(document: Json) -> list[Line]:
     claims = claims_of(document)
     questions = questions_of(claims)
     table = [["claim", *questions]]
@@ -21,7 +19,6 @@ def terminal_lines(document: Json, path: Path) -> list[Line]:
         (header, {"bold": True}),
         *((line, {}) for line in [*rows, "", *findings(document)]),
         *((warning, {"yellow": True}) for warning in warnings(document)),
-        (f"Report: {path}", {"bold": True}),
     ]
 
 

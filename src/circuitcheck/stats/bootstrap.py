@@ -23,11 +23,12 @@ class Studentized:
     high_t: np.ndarray
     """Sorted. A resample with no spread counts against both ends."""
 
-    def bounds(self, tail: float) -> tuple[float, float]:
+    def bounds(self, tail: float, widening: float) -> tuple[float, float]:
         beyond = int(tail * (RESAMPLES + 1)) - 1
         if beyond < 0:
             return -np.inf, np.inf
-        return self.estimate - self.high_t[-1 - beyond] * self.error, self.estimate - self.low_t[beyond] * self.error
+        error = self.error * widening
+        return self.estimate - self.high_t[-1 - beyond] * error, self.estimate - self.low_t[beyond] * error
 
 
 def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Studentized:
@@ -57,11 +58,6 @@ def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Stud
     return Studentized(float(estimate), float(error), low_t, high_t)
 
 
-def resampled_means(sample: Sample, seed: int) -> Iterator[np.ndarray]:
-    for (weights,) in resampled((len(sample.units),), seed, width=sample.sums.shape[1]):
-        yield weights @ sample.sums / (weights @ sample.counts)[:, None]
-
-
 def resampled(sizes: tuple[int, ...], seed: int, width: int = 0) -> Iterator[list[np.ndarray]]:
     """For each stratum, how often each unit is drawn: [resample, unit], a few resamples at a time."""
     step = max(_CELLS_AT_ONCE // sum(sizes), 1)
@@ -81,7 +77,7 @@ def _draw(sizes: tuple[int, ...], seed: int, start: int, count: int) -> list[np.
 
 def _strata(samples: Sequence[Sample]) -> tuple[list[Sample], list[int], tuple[int, ...]]:
     """Samples that have a unit in common are resampled together; the rest independently."""
-    strata: list[dict[object, None]] = []
+    strata: list[dict[int, None]] = []
     for sample in samples:
         units = dict.fromkeys(sample.units)
         for other in [other for other in strata if not other.keys().isdisjoint(units)]:

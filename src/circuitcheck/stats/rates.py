@@ -1,9 +1,12 @@
 """Intervals for rates, where a bootstrap would call 0 of 20 a certain zero."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+
+import numpy as np
 
 from circuitcheck.stats.samples import Sample
+from circuitcheck.stats.units import Units
 
 Bounds = Callable[[float], tuple[float, float]]
 """From the probability in each tail to the interval."""
@@ -20,31 +23,34 @@ def exact_binomial(successes: float, trials: float, tail: float) -> tuple[float,
     )
 
 
-def rate_bounds(sample: Sample) -> Bounds:
+def rate_bounds(sample: Sample, units: Units) -> Bounds:
     """The exact interval, at the number of independent prompts that the clusters are worth (Korn and Graubard)."""
     from scipy.special import stdtrit
 
-    rate, units = float(sample.mean[0]), len(sample.units)
-    variance = sum(pull**2 for pull in _pulls(sample).values()) * units / max(units - 1, 1)
-    if units in (1, sample.n) or rate in (0, 1):
-        trials = float(units)  # With no variation, nothing shows that prompts of one cluster are independent.
+    rate, count, pulls = float(sample.mean[0]), len(sample.units), sample.pulls(len(units))
+    if rate in (0, 1) or (count == sample.n and not units.links):
+        # With no variation, nothing shows that prompts of one cluster are independent.
+        trials = min([float(count), *(degrees + 1 for _, degrees in units.factors)])
     else:
-        penalty = (stdtrit(sample.n - 1, 0.975) / stdtrit(units - 1, 0.975)) ** 2
+        variance = _variance(pulls, units) * count / (count - 1)
+        degrees = min(float(units.widening(pulls).degrees[0]), count - 1)
+        penalty = (stdtrit(sample.n - 1, 0.975) / stdtrit(degrees, 0.975)) ** 2
         trials = min(rate * (1 - rate) / variance * penalty if variance else math.inf, sample.n)
     return lambda tail: exact_binomial(rate * trials, trials, tail)
 
 
-def rate_difference_bounds(first: Sample, second: Sample) -> Bounds:
+def rate_difference_bounds(samples: Sequence[Sample], units: Units) -> Bounds:
     """Newcombe's combination of the two rates' intervals, allowing for the units that they share."""
+    first, second = samples
     a, b = float(first.mean[0]), float(second.mean[0])
-    pulls_a, pulls_b = _pulls(first), _pulls(second)
-    spread = math.hypot(*pulls_a.values()) * math.hypot(*pulls_b.values())
-    shared = sum(pull * pulls_b.get(unit, 0) for unit, pull in pulls_a.items())
-    correlation = shared / spread if spread else 0
+    pulls_a, pulls_b = first.pulls(len(units)), second.pulls(len(units))
+    of_first, of_second, of_gap = (_variance(pulls, units) for pulls in (pulls_a, pulls_b, pulls_a - pulls_b))
+    spread = math.sqrt(of_first * of_second)
+    correlation = max(min((of_first + of_second - of_gap) / 2 / spread, 1), -1) if spread else 0
     if correlation > 0:
         # Newcombe's continuity correction: agreeing on every prompt does not make the difference certain.
         correlation = max(correlation - 0.5 / (first.n * second.n) / spread, 0)
-    of_a, of_b = rate_bounds(first), rate_bounds(second)
+    of_a, of_b = rate_bounds(first, units), rate_bounds(second, units)
 
     def combined(x: float, y: float) -> float:
         return math.sqrt(max(x * x + y * y - 2 * correlation * x * y, 0))
@@ -56,6 +62,5 @@ def rate_difference_bounds(first: Sample, second: Sample) -> Bounds:
     return bounds
 
 
-def _pulls(sample: Sample) -> dict[object, float]:
-    residuals = (sample.sums[:, 0] - sample.mean[0] * sample.counts) / sample.n
-    return dict(zip(sample.units, residuals.tolist(), strict=True))
+def _variance(pulls: np.ndarray, units: Units) -> float:
+    return float((pulls**2).sum() * units.widening(pulls).variance[0])

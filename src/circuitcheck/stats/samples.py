@@ -9,10 +9,40 @@ from typing import Any
 import numpy as np
 
 from circuitcheck.errors import CircuitcheckError
+from circuitcheck.stats.design import Clusters, Design
+from circuitcheck.stats.units import Units, units_of
 
 SEED = 0
 RESAMPLES = 10_000
-FEWEST_UNITS = 5
+
+
+def numbers(source: Any, prompts: Any = None) -> np.ndarray:
+    """[value, column], refusing whatever is not a finite number by its prompt."""
+    values, prompts = np.asarray(source), prompts or getattr(source, "prompts", None)
+    if values.ndim == 0 or len(values) == 0 or values.dtype.kind not in "biuf":
+        raise CircuitcheckError(f"expected one number per prompt, found {source!r:.80}")
+    flat = values.reshape(len(values), -1).astype(float)
+    is_masked = np.ma.is_masked(source)
+    if (bad := (np.ma.getmaskarray(source) if is_masked else ~np.isfinite(flat)).reshape(flat.shape).any(1)).any():
+        place = prompts[int(bad.argmax())].place if prompts else f"value {bad.argmax() + 1}"
+        problem = "masked; choose prompts with m[mask] instead" if is_masked else "NaN or infinite"
+        raise CircuitcheckError(f"{place}: the value is {problem} ({bad.sum()} such in all)")
+    return flat
+
+
+def samples_of(sources: Sequence[Any], clusters: Clusters | None = None) -> tuple[list[Sample], Units]:
+    """Each source is an array, or a measurement, whose prompts say what was sampled."""
+    tables = [numbers(source) for source in sources]
+    designs: dict[object, Design] = {}
+    keys = []
+    for source, table in zip(sources, tables, strict=True):
+        keys.append(len(table) if clusters is not None else id(getattr(source, "prompts", None) or table))
+        if clusters is not None:
+            designs[keys[-1]] = Design.of_labels(len(table), clusters)
+        else:
+            designs[keys[-1]] = source.prompts.design if hasattr(source, "prompts") else Design(len(table))
+    units = units_of(tuple(designs[key] for key in keys))
+    return list(map(Sample.of, sources, tables, units.of_values)), units
 
 
 @dataclass(frozen=True)
@@ -21,38 +51,27 @@ class Sample:
     """[unit, column]"""
     counts: np.ndarray
     """[unit]"""
-    units: tuple[object, ...]
+    units: tuple[int, ...]
     is_rate: bool
+    rounding: np.ndarray
+    """[column]: how far rounding could have moved the mean. It is shared by like prompts, so does not average out."""
 
     @classmethod
-    def of(cls, source: Any, clusters: Sequence[Any] | None = None) -> Sample:
-        """`source` is an array, or a measurement, which brings its prompts' clusters."""
-        values, prompts = np.asarray(source), getattr(source, "prompts", None)
-        if values.ndim == 0 or len(values) == 0 or values.dtype.kind not in "biuf":
-            raise CircuitcheckError(f"expected one number per prompt, found {source!r:.80}")
-        flat = values.reshape(len(values), -1).astype(float)
-        if not (finite := np.isfinite(flat).all(1)).all():
-            index = int(finite.argmin())
-            place = prompts[index].place if prompts else f"value {index + 1}"
-            raise CircuitcheckError(f"{place}: the value is NaN or infinite ({(~finite).sum()} such in all)")
-        if clusters is None and prompts:
-            clusters = prompts.clusters
-        units: Sequence[object]
-        if clusters is None:
-            units, unit_of = [object() for _ in flat], np.arange(len(flat))
-        elif len(clusters) != len(flat):
-            raise CircuitcheckError(f"{len(clusters)} cluster labels for {len(flat)} values")
-        else:
-            labels = [str(label) for label in clusters]
-            units = sorted(set(labels))
-            number = {unit: index for index, unit in enumerate(units)}
-            unit_of = np.array([number[label] for label in labels])
-        sums = np.zeros((len(units), flat.shape[1]))
-        np.add.at(sums, unit_of, flat)
+    def of(cls, source: Any, table: np.ndarray, unit_of: np.ndarray) -> Sample:
+        units, unit_of = np.unique(unit_of, return_inverse=True)
+        sums = np.zeros((len(units), table.shape[1]))
+        np.add.at(sums, unit_of, table)
         counts = np.bincount(unit_of).astype(float)
         # A fixed order of units makes the interval independent of the order of the prompts.
-        order = np.argsort(sums[:, 0], kind="stable") if flat.shape[1] == 1 else np.arange(len(units))
-        return cls(sums[order], counts[order], tuple(units[index] for index in order), values.dtype == bool)
+        order = np.argsort(sums[:, 0], kind="stable") if table.shape[1] == 1 else np.arange(len(units))
+        rounding = source.rounding.mean(0).ravel() if hasattr(source, "rounding") else np.zeros(table.shape[1])
+        return cls(sums[order], counts[order], tuple(units[order].tolist()), np.asarray(source).dtype == bool, rounding)
+
+    def pulls(self, units: int) -> np.ndarray:
+        """[unit, column]: how far each of all the units moves the mean."""
+        pulls = np.zeros((units, self.sums.shape[1]))
+        pulls[list(self.units)] = (self.sums - self.mean * self.counts[:, None]) / self.n
+        return pulls
 
     @property
     def n(self) -> int:
@@ -62,7 +81,7 @@ class Sample:
     def mean(self) -> np.ndarray:
         return self.sums.sum(0) / self.n
 
-    def over(self, units: Sequence[object]) -> Sample:
+    def over(self, units: Sequence[int]) -> Sample:
         """The same values, laid out over a longer list of units."""
         number = {unit: index for index, unit in enumerate(units)}
         places = [number[unit] for unit in self.units]
@@ -75,7 +94,7 @@ Function = Callable[[Sequence[np.ndarray]], tuple[np.ndarray, list[np.ndarray]]]
 """From each input's means, [resample, column], to the value, [resample], and its gradient for each input."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Statistic:
     """A function of the means of one or more measurements."""
 
@@ -131,6 +150,9 @@ def difference(a: Any, b: Any) -> Statistic:
 def ratio(numerator: Any, denominator: Any) -> Statistic:
     """mean(numerator) / mean(denominator). Its interval is unbounded if the denominator could be zero."""
 
+    if isinstance(numerator, Statistic) or isinstance(denominator, Statistic):
+        raise CircuitcheckError("a ratio is of two measurements or arrays, not of other statistics")
+
     def function(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         top, bottom = means
         return (top / bottom)[:, 0], [1 / bottom, -top / bottom**2]
@@ -154,7 +176,10 @@ def top_share(sweep: Any, count: int) -> Statistic:
 
 def subsample_means(values: Any, size: int, draws: int = RESAMPLES, seed: int = SEED) -> np.ndarray:
     """[draw]: what a study of only `size` of these prompts would have found. One seed draws the same prompts."""
-    array, generator = np.asarray(mean(values).inputs[0], float), np.random.default_rng(seed)
-    if not 0 < size <= len(array):
-        raise CircuitcheckError(f"cannot take {size} of {len(array)} prompts")
-    return np.array([generator.choice(array, size, replace=False).mean() for _ in range(draws)])
+    statistic, means = mean(values), []
+    for table in map(numbers, statistic.inputs):
+        if not 0 < size <= len(table):
+            raise CircuitcheckError(f"cannot take {size} of {len(table)} prompts")
+        generator = np.random.default_rng(seed)
+        means.append(np.array([generator.choice(table, size, replace=False).mean(0) for _ in range(draws)]))
+    return statistic.function(means)[0]

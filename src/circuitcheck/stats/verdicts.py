@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from circuitcheck.stats.design import FEWEST_UNITS
 from circuitcheck.stats.intervals import TAIL, Interval
 from circuitcheck.stats.rates import exact_binomial
-from circuitcheck.stats.samples import FEWEST_UNITS, RESAMPLES
+from circuitcheck.stats.samples import RESAMPLES
 
 _Z_LEVEL, _Z_POWER = 1.959964, 0.841621
 # In the order in which they decide a claim made of several parts.
@@ -40,7 +41,7 @@ class Region:
 
     def units_needed(self, found: Interval) -> int | None:
         """About how many prompts or clusters settle it with 80% power, if the estimate is the truth."""
-        near, far = sorted(abs(found.estimate - edge) for edge in (self.low, self.high))
+        near, far = sorted(abs(found.estimate - edge) - found.rounding for edge in (self.low, self.high))
         if found.caveat or not (near > 0 and found.error > 0):
             return None
         inside = self.low < found.estimate < self.high
@@ -62,13 +63,16 @@ def combine(verdicts: Iterable[str]) -> str:
     return min(verdicts, key=_VERDICTS.index, default="skipped")
 
 
-def against_chance(observed: float, null: Sequence[float]) -> tuple[str, float, int]:
-    """The verdict, the exact p-value (k + 1) / (n + 1), and k, the random draws that did at least as well."""
-    as_good = sum(not value < observed for value in null)
+def against_chance(observed: float, null: Sequence[float], rounding: float = 0) -> tuple[str, float, int]:
+    """The verdict, the exact p-value (k + 1) / (n + 1), and k, the random draws that did at least as well.
+
+    A draw within `rounding` of the observed value counts against a pass, and not toward a refutation.
+    """
+    as_good, better = (sum(not value < observed + shift for value in null) for shift in (-rounding, rounding))
     p = (as_good + 1) / (len(null) + 1)
     if p <= TAIL:
         return "pass", p, as_good
-    return "refuted" if exact_binomial(as_good, len(null), TAIL)[0] > TAIL else "inconclusive", p, as_good
+    return "refuted" if exact_binomial(better, len(null), TAIL)[0] > TAIL else "inconclusive", p, as_good
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

@@ -1,0 +1,75 @@
+"""Keeping secrets and this machine's folders out of the report and the record, which are made to be shared."""
+
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_HIDDEN = "…"
+# Any other option may be a project's own, and its value a secret.
+_SHOWN = {"-m", "-k", "-n", "-p", "--model", "--device", "--precision", "--tb", "--maxfail", "--deselect", "--ignore"}
+_FLAGS = re.compile(r"-[qvxsl]+|-n(\d+|auto)|--[\w-]+")
+_SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSWORD|API_?KEY", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+
+
+class Privacy:
+    def __init__(self, config: pytest.Config) -> None:
+        self._command, hidden = _command(config)
+        hidden += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+        self._secrets = sorted((text for text in hidden if len(text) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._root, self._home = (
+            "|".join(re.escape(str(form)) for form in (folder, folder.resolve()) if form.name) or "(?!)"
+            for folder in (config.rootpath, Path.home())
+        )
+
+    @property
+    def command(self) -> str:
+        return shlex.join(["pytest", *map(self.clean, self._command)]).replace(f"'{_HIDDEN}'", _HIDDEN)
+
+    def clean(self, value: Any, is_free_text: bool = False) -> Any:
+        """Plain JSON, with paths made relative to the project or cut to their last name."""
+        if isinstance(value, dict):
+            return {
+                self.clean(key): each if key == "table" else self.clean(each, key in ("message", "notes"))
+                for key, each in value.items()
+            }
+        if isinstance(value, list | tuple):
+            return [self.clean(each, is_free_text) for each in value]
+        if not isinstance(value, str):
+            return value
+        text = value.encode(errors="replace").decode()
+        for secret in self._secrets if is_free_text else ():
+            text = text.replace(secret, _HIDDEN)
+        if os.sep not in text:
+            return text
+        text = re.sub(rf"(?<!\w)(?:{self._root})(?:([/\\])|(?![\w.-]))", lambda match: "" if match[1] else ".", text)
+        # A folder's name may hold spaces, so it runs to the last separator before any punctuation.
+        return re.sub(rf"(?<!\w)(?:{self._home})(?![\w.-])(?:[^\n'\"`,:;()\[\]]*(?=[/\\]))?", _HIDDEN, text)
+
+
+def _command(config: pytest.Config) -> tuple[list[str], list[str]]:
+    """The arguments that may be shown, and the values that were hidden."""
+    shown: list[str] = []
+    hidden = []
+    for argument in map(str, config.invocation_params.args):
+        option, _, value = argument.partition("=")
+        if (
+            option in _SHOWN
+            or _FLAGS.fullmatch(argument)
+            or (shown and shown[-1] in _SHOWN)
+            or option.startswith("circuitcheck_")
+            or (argument in config.args and not argument.startswith("-"))
+        ):
+            shown.append(argument)
+        elif argument.startswith("--"):
+            shown.append(f"{option}={_HIDDEN}")
+            hidden.append(value)
+        else:
+            start = argument[:2] if argument.startswith("-") else ""
+            shown.append(start + (_HIDDEN if argument != start else ""))
+            hidden += [argument.removeprefix(start), value]
+    return shown, hidden

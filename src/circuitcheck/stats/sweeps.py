@@ -1,0 +1,62 @@
+"""Statistics of many parts at once: their ranks, and which stand out when so many were looked at."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from circuitcheck.stats.bootstrap import resampled
+from circuitcheck.stats.intervals import CONSTANT, TAIL, Interval, why_unbounded
+from circuitcheck.stats.samples import SEED, samples_of
+
+
+def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEED) -> list[tuple[Interval, float]]:
+    """The 95% interval of each column's rank by mean, and the share of resamples in which it is in the `top`."""
+    (sample,), units = samples_of([sweep])
+    pulls = sample.pulls(len(units))
+    gaps = [sample.mean - sample.mean[column] for column in columns]
+    scales = [units.widening(pulls - pulls[:, [column]])(TAIL) if units.links else None for column in columns]
+
+    def ranks(means: np.ndarray) -> np.ndarray:
+        """[best or worst, resample, column]. What rounding could decide, like a tie, counts against both ends."""
+        found = []
+        for column, gap, scale in zip(columns, gaps, scales, strict=True):
+            leads, doubt = means - means[:, [column]], sample.rounding + sample.rounding[column]
+            leads = leads if scale is None else gap + (leads - gap) * scale
+            found.append([1 + np.count_nonzero(leads > doubt, 1), np.count_nonzero(leads >= -doubt, 1)])
+        return np.moveaxis(np.array(found), 0, -1)
+
+    draws = resampled((len(sample.units),), seed, width=len(sample.mean))
+    best, worst = np.sort(np.hstack([ranks(w @ sample.sums / (w @ sample.counts)[:, None]) for (w,) in draws]), 1)
+    beyond = round(TAIL * len(best))
+    caveat = why_unbounded([sample], units)
+    if not caveat and np.allclose(sample.sums / sample.counts[:, None], sample.mean, rtol=1e-12, atol=0):
+        caveat = CONSTANT
+    found = []
+    for index, gap in enumerate(gaps):
+        low, high = (1, len(gap)) if caveat else (best[beyond, index], worst[-1 - beyond, index])
+        rank = Interval(float((gap >= 0).sum()), float(low), float(high), sample.n, len(units), caveat=caveat)
+        found.append((rank, float((worst[:, index] <= top).mean())))
+    return found
+
+
+def standing_out(sweep: Any, centre: float = 0, seed: int = SEED) -> np.ndarray:
+    """[column]: whether its mean differs from `centre`, with a 5% chance of any false mark in the whole sweep.
+
+    The bar for each column's t is the 95th percentile of the largest |t| over all columns in a resample (max-t).
+    """
+    (sample,), units = samples_of([sweep])
+    residuals = sample.sums - sample.mean * sample.counts[:, None]
+    error = np.sqrt((residuals**2).sum(0)) / sample.n
+    varies = error > 1e-12 * abs(sample.mean).max()
+    if why_unbounded([sample], units) or not varies.any():
+        return np.zeros(len(error), bool)
+    own, counts, largest = residuals[:, varies], sample.counts[:, None], []
+    for (weights,) in resampled((len(sample.units),), seed, width=own.shape[1]):
+        total = weights @ own
+        shift = total / (weights @ counts)
+        spread = weights @ own**2 - 2 * shift * (weights @ (own * counts)) + shift**2 * (weights @ counts**2)
+        largest.append((abs(total) / np.sqrt(np.maximum(spread, 1e-300))).max(1))
+    bar = np.quantile(np.concatenate(largest), 1 - 2 * TAIL)
+    widening = units.widening(sample.pulls(len(units)))(TAIL / varies.sum())
+    return varies & (abs(sample.mean - centre) - sample.rounding > bar * error * widening)

@@ -1,0 +1,156 @@
+"""The units that are resampled, and the links between them that resampling alone would miss.
+
+Values with all the same levels form one unit. With one factor those are its clusters, and that is all. With crossed
+factors, units that share any level are linked, and the bootstrap over units is widened to the variance of the mean
+that the links give (Cameron, Gelbach and Miller 2011), at Satterthwaite's degrees of freedom.
+"""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import chain, combinations
+from typing import Any
+
+import numpy as np
+
+from circuitcheck.stats.design import Design
+
+_MOST_SUBSETS = 500_000
+_MOST_LINKED = 0.9
+
+
+@dataclass(frozen=True)
+class Links:
+    """Which units share a level, as groups that are added and taken away so that each linked pair counts once."""
+
+    members: Any
+    """Sparse [group, unit]."""
+    signs: np.ndarray
+    is_level: np.ndarray
+    """[group]: one level's units, not those that several have in common."""
+    share: float
+    """Of all pairs of values. Measuring from the mean hides this share of the variance."""
+
+    @classmethod
+    def of(cls, held: Sequence[tuple[int, ...]], weights: np.ndarray) -> Links:
+        """`held` lists each unit's levels. Where there are too many, a pair counts once for each that it shares."""
+        from scipy.sparse import csr_array
+
+        exact = sum(2 ** len(levels) for levels in held) <= max(_MOST_SUBSETS, 16 * len(held))
+        holders: dict[tuple[int, ...], list[int]] = defaultdict(list)
+        for unit, levels in enumerate(held):
+            for size in range(1, len(levels) + 1 if exact else 2):
+                for subset in combinations(levels, size):
+                    holders[subset].append(unit)
+        groups = {subset: units for subset, units in holders.items() if len(units) > 1}
+        starts = np.cumsum([0, *map(len, groups.values())])
+        columns = np.fromiter(chain.from_iterable(groups.values()), int)
+        members = csr_array((np.ones(len(columns)), columns, starts), shape=(len(groups), len(held)))
+        orders = np.array([len(subset) for subset in groups])
+        links = cls(members, np.where(orders % 2, 1.0, -1.0), orders == 1, share=0)
+        return replace(links, share=float(links.variance(weights).max()))
+
+    def variance(self, pulls: np.ndarray) -> np.ndarray:
+        """[unit, column] to [column]: the sum of products over each unit with itself and those it is linked to."""
+        squares = pulls**2
+        products = squares.sum(0) + self.signs @ ((self.members @ pulls) ** 2 - self.members @ squares)
+        return products / max(1 - self.share, 1 - _MOST_LINKED)
+
+    def degrees(self, weights: np.ndarray) -> float:
+        """One less than the number of levels, if they are of equal size, and fewer if not."""
+        sizes = np.vstack([self.members[np.flatnonzero(self.is_level)] @ weights, weights[self.members.sum(0) == 0]])
+        return max(1 - self.share, 1 - _MOST_LINKED) * float(((sizes**2).sum(0) ** 2 / (sizes**4).sum(0)).min())
+
+
+@dataclass(frozen=True)
+class Widening:
+    """For each column, how much less certain its mean is than if the units were independent."""
+
+    variance: np.ndarray
+    degrees: np.ndarray
+    independent_degrees: int
+
+    def __call__(self, tail: float) -> np.ndarray:
+        from scipy.special import stdtrit
+
+        tail = min(tail, 0.4)  # Both quantiles are zero at a half.
+        return np.sqrt(self.variance) * stdtrit(self.degrees, tail) / stdtrit(self.independent_degrees, tail)
+
+
+@dataclass(frozen=True)
+class Units:
+    of_values: tuple[np.ndarray, ...]
+    """For each design, the unit of each of its values."""
+    weights: np.ndarray
+    """[unit, design]: its share of that design's values."""
+    links: Links | None = None
+    factors: tuple[tuple[Links, float], ...] = ()
+    """Each factor's own links, and its degrees of freedom."""
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    @property
+    def too_linked(self) -> bool:
+        return self.links is not None and self.links.share >= _MOST_LINKED
+
+    def widening(self, pulls: np.ndarray) -> Widening:
+        """`pulls` is [unit, column]: how far each unit moves the estimate. Links never narrow an interval."""
+        alone, usual = (pulls**2).sum(0), max(len(self) - 1, 1)
+        if self.links is None:
+            return Widening(np.ones_like(alone), np.full_like(alone, usual), usual)
+        alone = np.where(alone > 0, alone, np.inf) / (1 - (self.weights**2).sum(0).max())
+        variance = np.maximum(self.links.variance(pulls) / alone, 1)
+        # A factor costs degrees of freedom only as far as it adds variance.
+        noise = sum((np.maximum(own.variance(pulls) / alone, 1) ** 2 - 1) / degrees for own, degrees in self.factors)
+        fewest = min(degrees for _, degrees in self.factors)
+        return Widening(variance, np.clip(variance**2 / (noise + 1 / usual), min(fewest, usual), usual), usual)
+
+
+@lru_cache(maxsize=16)
+def units_of(designs: tuple[Design, ...]) -> Units:
+    """Levels and prompts that several designs have are shared between them."""
+    distinct = list(dict.fromkeys(designs))
+    starts = dict(zip(distinct, np.cumsum([0, *(design.size for design in distinct)]).tolist(), strict=False))
+    holders: dict[tuple[bool, str], list[int]] = defaultdict(list)
+    factor_of: dict[tuple[bool, str], str] = {}
+    for design, start in starts.items():
+        for index, identity in enumerate(design.identities or (), start):
+            holders[True, identity].append(index)
+        for factor in design.sampled:
+            for index, levels in enumerate(factor.levels, start):
+                for level in set(levels):
+                    holders[False, level].append(index)
+                    factor_of.setdefault((False, level), factor.name)
+
+    # Sorted, so that the units are numbered alike whatever order the prompts come in.
+    keys = sorted(holders)
+    held = _outermost([holders[key] for key in keys], sum(design.size for design in distinct))
+    cells = [levels or (len(keys) + index,) for index, levels in enumerate(held)]
+    number = {cell: unit for unit, cell in enumerate(sorted(set(cells)))}
+    unit_of = np.array([number[cell] for cell in cells])
+    of_values = tuple(unit_of[starts[design] :][: design.size] for design in designs)
+    weights = np.stack([np.bincount(some, minlength=len(number)) / len(some) for some in of_values], 1)
+    if max(map(len, number)) == 1:
+        return Units(of_values, weights)
+
+    names = [factor_of.get(key, "") for key in keys] + [None] * len(cells)
+    factors = []
+    for name in dict.fromkeys(names[level] for cell in number for level in cell if names[level] is not None):
+        links = Links.of([tuple(level for level in cell if names[level] == name) for cell in number], weights)
+        factors.append((links, links.degrees(weights)))
+    return Units(of_values, weights, Links.of(list(number), weights), tuple(factors))
+
+
+def _outermost(groups: Sequence[list[int]], size: int) -> list[tuple[int, ...]]:
+    """For each value, the groups that hold it, less any that lies within another and so links nothing more."""
+    held: list[tuple[int, ...]] = [()] * size
+    for number in sorted(range(len(groups)), key=lambda number: -len(groups[number])):
+        members = groups[number]
+        if len(members) not in Counter(chain.from_iterable(held[index] for index in members)).values():
+            for index in members:
+                held[index] += (number,)
+    return [tuple(sorted(numbers)) for numbers in held]
