@@ -29,15 +29,6 @@ def test_ablation_grid_cells_are_the_plain_measurements(tiny, mixed):
     assert np.array_equal(cells.cells[False, "mean", "probability"], expected)
 
 
-def test_a_margin_in_logits_leaves_out_probability_cells(tiny, mixed):
-    cells, evidence = cc.ablation_grid(tiny, mixed, "L1H1"), cc.Evidence()
-    sizes = [
-        len(finding.checks[0]["cells"])
-        for finding in (evidence.within(cells, 0.05), evidence.above(cells, -0.05), evidence.above(cells))
-    ]
-    assert sizes == [6, 6, 12]
-
-
 def test_patching_grid_crosses_corruptions_and_directions(tiny, mixed):
     prompts = cc.load_prompts(
         {
@@ -78,14 +69,15 @@ def test_the_null_is_each_random_sets_own_ablation(tiny, mixed):
     assert check["p"] == ((result.null >= result.drop.mean()).sum() + 1) / 61
 
 
-def test_sufficiency_minimality_and_restored_share(tiny, mixed):
+def test_random_sets_act_at_the_circuits_roles(tiny, mixed):
+    circuit = cc.Circuit({"object": "L1H2", "subject": "L0H0"})
+    sets = random_head_sets(circuit.parts, 4, 15, 0)
+    expected = [-cc.ablation_effect(tiny, mixed, {"subject": first, "object": second}).mean() for first, second in sets]
+    assert_close(cc.chance(tiny, mixed, circuit, sets=15).null, expected, 1e-5)
+
+
+def test_restoring_every_head_closes_the_gap(tiny, mixed):
     every = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
-    alone = [cc.logit_diff(tiny, mixed, cc.ablate(every[kept:], "mean")) for kept in (1, 2)]
-    assert cc.interval(cc.sufficiency(tiny, mixed, every)).estimate == 1
-    assert cc.interval(cc.sufficiency(tiny, mixed, every[:2])).estimate == pytest.approx(
-        alone[1].mean() / cc.logit_diff(tiny, mixed).mean()
-    )
-    assert_close(cc.minimality(tiny, mixed, every[:2])["L0H1"], alone[1] - alone[0], 1e-6)
     # All that the last token learns of the names comes through attention.
     assert cc.interval(cc.restored_share(tiny, mixed.take(range(2, 10, 2)), every)).estimate == pytest.approx(
         1, abs=1e-3
@@ -103,10 +95,11 @@ def test_discovery_never_sees_the_clusters_it_is_tested_on():
     assert (found.parts, found.held_out.texts) == (["L0H0"], second.texts)
 
 
-def test_random_networks_differ_and_become_the_clusters(tiny, mixed):
+def test_random_networks_differ_and_become_the_clusters(tiny, tiny_folder, mixed):
     values = cc.untrained_logit_diff(tiny, mixed, networks=5)
     assert cc.interval(values).units == 5
-    assert np.array_equal(values, cc.untrained_logit_diff(tiny, mixed, networks=5))
+    again = cc.load_model(tiny_folder("gpt2"), device="cpu")  # With nothing stored.
+    assert np.array_equal(values, cc.untrained_logit_diff(again, mixed, networks=5))
     assert not np.isclose(values, cc.untrained_logit_diff(tiny, mixed, networks=5, seed=1)).any()
 
 

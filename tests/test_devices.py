@@ -9,8 +9,9 @@ from helpers import ARCHITECTURES, assert_close
 
 import circuitcheck as cc
 from circuitcheck.engine import devices, runs
-from circuitcheck.engine.jobs import Job, Variant
+from circuitcheck.engine.fills import Means, pool_means
 from circuitcheck.engine.readout import READOUTS
+from circuitcheck.engine.workspace import Workspace
 from circuitcheck.queries import query
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
@@ -73,15 +74,16 @@ def test_batches_halve_until_they_fit(tiny_folder, tiny, mixed, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "edit", [cc.patch("L0H1 L1MLP"), cc.ablate("L1H1", "mean"), cc.ablate("L2H0", at="last")], ids=str
+    "edit", [cc.patch("L0H1 L1MLP"), cc.ablate("L1H1", "mean"), cc.only({"last": "L2H0"}, "resample")], ids=str
 )
 def test_the_engine_never_reads_from_the_device(tiny, mixed, edit):
     """The meta device holds no data, so waiting for a value, or mixing in a host tensor, raises."""
-    space = runs.Workspace(tiny.executor.network.map(lambda tensor: tensor.to("meta")), 64, lambda _: None)
-    cases, answers, _ = zip(*edited_items(tiny, mixed, edit), strict=True)
-    job = Job((Variant(edit.parts),) * 2, {"restore": "donor"}.get(edit.method, edit.method), cases)
-    states = runs.edited_states(space, cases, job, runs.mean_activations(space, job))
-    assert {readout(space.network, states, answers).shape for readout in READOUTS.values()} == {(10, 2)}
+    space = Workspace(tiny.executor.network.map(lambda tensor: tensor.to("meta")), 64)
+    asked = query(tiny, mixed, [edit] * 2)
+    (cases, answers, _), job = zip(*asked.items, strict=True), asked.job
+    means = pool_means(space, job.pools, job.sites("mean")) if job.pools else Means()
+    states = runs.edited_states(space, cases, job, means)
+    assert {readout(space.network, states, answers).shape[:2] for readout in READOUTS.values()} == {(10, 2)}
     assert cc.engine.readings.survey(space, cases, answers).written.shape == (10, 3, 4)
 
 
@@ -120,6 +122,7 @@ def test_half_precision_is_used_only_when_asked(tiny_folder, tiny, mixed):
 def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
     on_cpu, on_gpu = (cc.load_model(tiny_folder(kind), device=device) for device in ("cpu", "cuda"))
     assert all(tensor.is_cuda for tensor in on_gpu.executor.network.tensors())
+    halve = cc.hook("blocks.0.hook_mlp_out", lambda x, hook: x / 2)
     for measure in [
         cc.logit_diff,
         cc.head_attribution,
@@ -131,6 +134,9 @@ def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
         lambda model, prompts: cc.source_attribution(model, prompts, "L1H0", "subject"),
         lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate("L0H1 L1MLP", "mean")),
         lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate("L0H1 L2H2", "resample", at="last")),
-        lambda model, prompts: cc.logit_diff(model, prompts, cc.hook("blocks.0.hook_mlp_out", lambda x, hook: x / 2)),
+        lambda model, prompts: cc.logit_diff(model, prompts, cc.only({"last": "L2H2 m1", "subject": "L0H1"})),
+        lambda model, prompts: cc.logit_diff(model, prompts, halve),
+        lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate("L1H1", "mean") + halve),
+        lambda model, prompts: 100 * cc.prob_diff(model, prompts, cc.patch("L0H1", "corrupt") + cc.ablate("L1MLP")),
     ]:
         assert_close(measure(on_gpu, mixed), measure(on_cpu, mixed))

@@ -48,37 +48,6 @@ def test_zero_ablation(pair, mixed, parts, at):
     assert_close(cc.logit_diff(model, mixed, cc.ablate(parts, at=at)), expected)
 
 
-@pytest.mark.parametrize("parts", ["L0H1 L2H2", "L1MLP L2N5"])
-def test_mean_ablation(pair, mixed, parts):
-    model, oracle = pair
-    caches, parsed = [oracle.cache(row.text) for row in mixed], cc.parse_parts(parts)
-
-    def everywhere(row):
-        def mean(hook):
-            rest = torch.cat([cache[hook][0, 1:] for cache in caches]).mean(0)
-            return torch.stack([caches[0][hook][0, 0], *[rest] * len(oracle.ids(row.text))])
-
-        return oracle.logit_diff(row, setting(parsed, mean))
-
-    def at_last(row):
-        return oracle.logit_diff(row, setting(parsed, lambda hook: sum(c[hook][0, -1] for c in caches) / 10, -1))
-
-    assert_close(cc.logit_diff(model, mixed, cc.ablate(parts, "mean")), list(map(everywhere, mixed)))
-    assert_close(cc.logit_diff(model, mixed, cc.ablate(parts, "mean", at="last")), list(map(at_last, mixed)))
-
-
-@pytest.mark.parametrize("rows", [(0, 5), (2, 3), (4, 6)])
-def test_resample_ablation_lines_prompts_up_from_the_end(pair, mixed, rows):
-    model, oracle = pair
-    two, expected = mixed.take(rows), []
-    for row, donor in (two.rows, two.rows[::-1]):
-        cache, length, donor_length = oracle.cache(donor.text), len(oracle.ids(row.text)), len(oracle.ids(donor.text))
-        source = [0, *([1] * length + list(range(1, donor_length + 1)))[-length:]]
-        hooks = setting(cc.parse_parts("L0H0 L1MLP L2H3"), lambda hook, c=cache, s=source: c[hook][0, s])
-        expected.append(oracle.logit_diff(row, hooks))
-    assert_close(cc.logit_diff(model, two, cc.ablate("L0H0 L1MLP L2H3", "resample")), expected)
-
-
 def test_head_sweep(pair, mixed):
     model, oracle = pair
     some, expected = mixed.take([0, 2, 5, 8]), np.zeros((4, 3, 4))

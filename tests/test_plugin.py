@@ -155,7 +155,7 @@ def test_holm_changes_with_the_run_but_verdicts_do_not(project):
     project.run()
     together = project.report()["results"][0]
     project.run("-k", "weak0")
-    (alone,) = project.report()["results"]
+    (alone,) = project.report("replication-partial")["results"]
     assert together["verdict"] == alone["verdict"] == "pass"
     assert together["p_holm"] == pytest.approx(4 * alone["p_holm"])
     assert together["p_holm"] > 0.025

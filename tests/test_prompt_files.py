@@ -7,13 +7,18 @@ import zipfile
 
 import openpyxl
 import pytest
+import tokenizers
+import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
 import circuitcheck as cc
 from circuitcheck.prompts import tables
+from circuitcheck.prompts.roles import positions
+from circuitcheck.prompts.tokens import Tokeniser
 
 HEADER = "prompt,correct,incorrect\n"
+NOTED = "prompt,correct,incorrect,note\n"
 CLEAN = HEADER + '"Zoë, at home, saw",None,NA\nThe year 13,01,64\nIt is,true,she\n'
 EXPECTED = [
     ("Zoë, at home, saw", (" None",), (" NA",)),
@@ -81,7 +86,7 @@ def test_the_fields_own_formats(read, tiny):
     item = {"clean": "Ann saw Tom", "corrupt": "Tom saw Ann", "answers": [" he"], "wrong_answers": [" she", " so"]}
     prompts = read(json.dumps({"word_idxs": {"S": 0, "end": 2}, "seq_labels": [], "prompts": [item]}), "auto.json")
     assert (prompts[0].corrupted, prompts[0].incorrect) == ("Tom saw Ann", (" she", " so"))
-    assert [tiny.tokeniser.positions(prompts.with_bos(bos), "S end") for bos in (True, False)] == [[(1, 3)], [(0, 2)]]
+    assert [positions(tiny.tokeniser, prompts.with_bos(bos), "S end") for bos in (True, False)] == [[(1, 3)], [(0, 2)]]
     for names in ("correct_idx,incorrect_idx", "clean_answer_idx,corrupted_answer_idx"):
         (row,) = read(f",clean,corrupted,corrupted_hard,{names}\n0,a b,a c,a d,12,7\n")
         assert (row.correct, row.incorrect, row["corrupted_hard"]) == ((12,), (7,), "a d")
@@ -127,6 +132,14 @@ def test_how_an_answer_joins_its_prompt(prompt, answer, joined):
         ("clean,correct_idx,incorrect_idx\na,1.5,2\n", "row 2: the token id '1.5' is not a whole number"),
         ("prompt,correct,incorrect,cluster\na,b,c,x\nd,b,c,\n", "row 3: the cluster is empty"),
         ("prompt,correct,incorrect,cluster\na,b,c,x\na,b,c,y\n", "row 3: repeats the prompt of .*row 2"),
+        (NOTED + "After lunch, Mary,was,were\n", "row 2: ' Mary' starts with a space, so it may be the rest of 'After"),
+        (NOTED + "a,b,c\nAfter lunch, Mary, was, were\n", "row 3: ' Mary' starts with a space"),
+        ("correct;incorrect;prompt;note\nwas;were;Well; Mary\n", "row 2: ' Mary' starts with a space"),
+        (HEADER.replace(",", "\t") + '"Open\ta\tb\nNext\ta\tb\nShut"\ta\tb\n', "row 2: a quote opens here"),
+        (HEADER + 'x,a,b\n"Open,a,b\nShut",a,b\n', "row 3: a quote opens here"),
+        pytest.param(HEADER + "a" * 140_000 + ",b,c\n", "row 2: a cell holds more than 100,000", id="140,000"),
+        pytest.param(HEADER + "a" * 100_001 + ",b,c\n", "row 2: a cell holds more than 100,000", id="100,001"),
+        pytest.param(HEADER + '"' + "a\n" * 70_000 + '",b,c\n', "row 2: a cell holds more than 100,000", id="lines"),
         (CLEAN.encode("cp1252"), "row 2: not UTF-8"),
     ],
 )
@@ -140,6 +153,7 @@ def test_bad_files_name_the_file_row_and_cause(read, content, message):
     [
         ("a.json", '{"prompt": "a", "correct": "b", "incorrect": "c"}\n{"prompt": }\n', "row 2: not valid JSON"),
         ("a.json", '[{"prompt": "a", "correct": null, "incorrect": "c"}]', "item 1: the correct answer is empty"),
+        ("a.json", '[{"prompt": "a \\ud83d", "correct": "b", "incorrect": "c"}]', "item 1: the prompt holds half of a"),
         ("a.json", "[1]", "item 1: expected an object"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.xlsx", "text", "not an xlsx workbook"),
@@ -181,12 +195,72 @@ def test_roles_by_occurrence_and_in_one_column(tiny):
     prompts = cc.load_prompts(
         [{"prompt": "Ann saw Tom and Ann left", "correct": "he", "incorrect": "she", "roles": "A=Ann#2; b=saw Tom"}]
     )
-    assert [tiny.tokeniser.positions(prompts, role)[0] for role in ("a", "b", "b+1", "b-1")] == [
+    assert [positions(tiny.tokeniser, prompts, role)[0] for role in ("a", "b", "b+1", "b-1")] == [
         (5,),
         (2, 3),
         (4,),
         (1,),
     ]
+
+
+def test_commas_spaces_and_line_breaks_that_are_meant(read):
+    rows = ['"After lunch, Mary",was,were', "Ann, was, were,x", 'Tom," was",were,x', '"Q: a, b, c, d\nA:",was,were,x']
+    found = read(NOTED + "\n".join(rows))
+    assert found.texts == ["After lunch, Mary", "Ann", "Tom", "Q: a, b, c, d\nA:"]
+    assert {row.correct + row.incorrect for row in found} == {(" was", " were")}
+
+
+@pytest.mark.parametrize(
+    ("cell", "answers"),
+    [
+        ("<|endoftext|>", ("<|endoftext|>",)),
+        (".|<|endoftext|>|so", (".", "<|endoftext|>", " so")),
+        ("['gem', 'gems']", (" gem", " gems")),
+        ("[' gem' ' gems']", (" gem", " gems")),
+        ('["it\'s","a|b"]', (" it's", " a|b")),
+        ("[MASK]", (" [MASK]",)),
+    ],
+)
+def test_sets_and_special_tokens(cell, answers):
+    assert cc.load_prompts([{"prompt": "A", "correct": cell, "incorrect": "x"}])[0].correct == answers
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        ({"word_idxs": {"who": 1, "end": 3}}, "'end' at token 3, but the prompt has 3 tokens"),
+        ({"word_idxs": {"who": 0, "end": 1}}, "'end' at token 1, but the last token is 2"),
+        ({"word_idxs": {"who": 1}, "who": "Ann"}, "'who' at token 1, but 'Ann' is token 0"),
+        ({"word_idxs": {"who": 0, "IO": 1}}, "'io' at token 1, but 'Tom' is token 2"),
+    ],
+)
+def test_token_indices_are_checked_against_the_text(tiny, cells, message):
+    prompts = cc.load_prompts([{"prompt": "Ann saw Tom", "correct": "Tom", "incorrect": "Ann", **cells}])
+    with pytest.raises(cc.PromptError, match=f"item 1: word_idxs puts {message}"):
+        cc.attention(tiny, prompts, to="who")
+
+
+def test_token_ids_are_checked_against_the_text(tiny, tiny_oracle):
+    he, she = tiny_oracle.ids(" he she")
+
+    def answers(**cells):
+        return tiny.tokeniser.answers(cc.load_prompts([{"clean": "Ann saw", "clean_answer": "he", **cells}]))
+
+    assert answers(clean_answer_idx=he, corrupted_answer_idx=she) == [((he,), (she,))]
+    assert answers(clean_answer_idx=7, corrupted_answer_idx=8, corrupted_answer="she") == [((he,), (she,))]
+    with pytest.raises(cc.PromptError, match="item 1: token id 7 is not ' he' for this model"):
+        answers(clean_answer_idx=7, corrupted_answer_idx=8)
+
+
+def test_digits_run_on_with_a_tokenizer_that_adds_a_space(gpt2):
+    inner = tokenizers.Tokenizer.from_str(gpt2.tokeniser._tokenizer.backend_tokenizer.to_str())
+    inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokeniser = Tokeniser(
+        transformers.PreTrainedTokenizerFast(tokenizer_object=inner, add_prefix_space=True), 50257, 99
+    )
+    assert tokeniser.decode(tokeniser._tokenizer.encode("6")[0]) == " 6"
+    (answers,) = tokeniser.answers(cc.load_prompts([{"prompt": "the year 13", "correct": "6", "incorrect": "or"}]))
+    assert [tokeniser.decode(token) for (token,) in answers] == ["6", " or"]
 
 
 def test_a_typed_bos_is_not_doubled(tiny):
@@ -256,7 +330,7 @@ def test_head_names_round_trip(heads, separator, lower):
     assert list(map(str, cc.parse_parts(parts))) == names
 
 
-@pytest.mark.parametrize("name", ["", "L7", "H3", "L7H", "L-1H0", "L7H3x", "7.3", "L7H3L9H5", "L7H3.z"])
+@pytest.mark.parametrize("name", ["", "L7", "H3", "L7H", "L-1H0", "L7H3x", "7.", "L7H3L9H5", "L7H3.z"])
 def test_bad_head_names_are_refused(name):
     with pytest.raises(cc.CircuitcheckError, match="expected"):
         cc.ablate(name)

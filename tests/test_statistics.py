@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import circuitcheck as cc
-from circuitcheck.stats.intervals import rank_intervals
+from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, holm
 
 TRIALS = 1500
@@ -186,6 +186,13 @@ def test_rank_stability():
     assert rank_intervals(values, [1], 2)[0][1] == pytest.approx(0.5, abs=0.03)
     constant = cc.Measurement(np.tile(values[0], (40, 1)), sweep.prompts, names=sweep.names)
     assert cc.Evidence().in_top(constant, constant.top(1), 2).verdict == "inconclusive"
+
+
+def test_a_rank_is_judged_at_the_level_of_every_other_verdict():
+    gap = stats.zscore(np.random.default_rng(5).normal(size=400))
+    prompts = measured(gap).prompts
+    sweeps = [cc.Measurement(np.c_[gap + z / 20, 0 * gap], prompts, names=("L0H0", "L0H1")) for z in (1.8, 2.1)]
+    assert [cc.Evidence().in_top(sweep, "L0H0", 1).verdict for sweep in sweeps] == ["inconclusive", "pass"]
 
 
 def test_the_prompts_needed_give_about_80_percent_power():

@@ -58,6 +58,7 @@ def test_another_request_is_computed(load, mixed, changed):
 
 
 def test_the_reference_and_the_seed_are_part_of_the_key(tiny, mixed):
+    mixed = mixed.map(lambda row: replace(row, text=row.text + " so", corrupted=row.corrupted + " left"))
     edits = [
         cc.ablate("L1H1", method, **options)
         for method in ("mean", "resample")
@@ -70,7 +71,7 @@ def test_the_reference_and_the_seed_are_part_of_the_key(tiny, mixed):
 @pytest.mark.parametrize("change", ["dtype", "library", "engine", "config", "weights"])
 def test_another_setting_is_computed(load, mixed, tmp_path, monkeypatch, change):
     if change == "library":
-        monkeypatch.setattr(model_module, "version", lambda library: "99")
+        monkeypatch.setattr("circuitcheck.versions.version", lambda library: "99")
     elif change == "engine":
         copy = shutil.copytree(cc.engine.__path__[0], tmp_path / "engine")
         (copy / "forward.py").write_text((copy / "forward.py").read_text() + "# edited\n")

@@ -118,8 +118,9 @@ def _records(lines: list[str], separator: str, spaced: bool) -> Iterator[list[st
             yield cells
     except csv.Error as error:
         advice = f"{error}; put a cell that holds quotes in quotes, and double those inside"
-        too_long = "field limit" in str(error) and len(lines[reader.line_num - 1]) > MAX_CELL
-        raise _Unreadable(_TOO_LONG if too_long else advice) from None
+        too_long = "field limit" in str(error)
+        unclosed = ", or a quote is never closed" * (reader.line_num > done + 1)
+        raise _Unreadable(_TOO_LONG + unclosed if too_long else advice) from None
 
 
 def _swallows_rows(typed: list[str], separator: str, columns: int) -> bool:

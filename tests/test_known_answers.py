@@ -1,0 +1,98 @@
+"""Verdicts on GPT-2 Small whose answers are known, on prompts unlike the bundled ones."""
+
+import numpy as np
+import pytest
+
+import circuitcheck as cc
+
+WOMEN = """Alice Sarah Emma Laura Anna Mary Susan Linda Karen Nancy Lisa Betty Helen Sandra Donna Carol Ruth Sharon
+Michelle Kim Jessica Amy Angela Rachel Julia Grace Diana Jane Kate Rose Lucy Claire Emily Hannah Megan Nicole Olivia
+Sophie Victoria Wendy""".split()  # noqa: SIM905
+MEN = """Bob John James Paul David Tom Mark Peter Steve Kevin Brian George Edward Ronald Tim Jason Jeff Ryan Gary Eric
+Larry Scott Frank Ben Greg Patrick Jack Dennis Jerry Henry Adam Doug Nathan Carl Arthur Roger Joe Albert Bruce
+Ralph""".split()  # noqa: SIM905
+VERBS = """thanked blamed called followed warned visited hired paid pushed watched helped trusted feared envied praised
+scolded hugged chased stopped questioned bored scared charmed annoyed amazed upset cheated surprised phoned greeted
+invited ignored""".split()  # noqa: SIM905
+GENDER_HEADS = "L4H3 L6H0 L9H7 L10H9"
+ANSWERS = {"correct": "she", "incorrect": "he"}
+TAG = "So {} is a really great friend, isn't"
+
+
+@pytest.fixture(scope="module")
+def women():
+    """Every answer is "she", so only the twins lack it."""
+    pairs = list(zip(WOMEN, MEN, strict=True))[:16]
+    return cc.load_prompts({"prompt": TAG.format(a), "corrupted": TAG.format(b), **ANSWERS} for a, b in pairs)
+
+
+@pytest.mark.parametrize("method", ["mean", "resample", "corrupt"])
+def test_ablation_removes_an_answer_that_every_prompt_shares(gpt2, women, method):
+    evidence = cc.Evidence()
+    assert evidence.below(cc.ablation_effect(gpt2, women, GENDER_HEADS, method), -5)
+    assert evidence.above(cc.necessity(gpt2, women, GENDER_HEADS, method), 0.5)
+    assert evidence.above(cc.sufficiency(gpt2, women, GENDER_HEADS, method), 0.5)
+    for question in (cc.sufficiency, cc.necessity):
+        assert evidence.within(question(gpt2, women, "L0H0", method), 0.05)
+
+
+def test_minimality_finds_the_head_that_was_added_for_nothing(gpt2, women):
+    losses, evidence = cc.minimality(gpt2, women, GENDER_HEADS + " L2H7"), cc.Evidence()
+    assert {head: evidence.above(loss, 0.1).verdict for head, loss in losses.items()} == {
+        **dict.fromkeys(GENDER_HEADS.split(), "pass"),
+        "L2H7": "refuted",
+    }
+
+
+def test_a_head_map_marks_the_heads_that_write_gender(gpt2, women):
+    dla = cc.head_attribution(gpt2, women)
+    signs = cc.Measurement(np.random.default_rng(0).permutation([1, -1] * 8), women)
+    real, scrambled = (cc.head_map("", each)["standing_out"] for each in (dla, dla * signs))
+    assert {9 * 12 + 7, 10 * 12 + 9} <= set(real)
+    assert scrambled == []
+
+
+@pytest.fixture(scope="module")
+def effects(gpt2):
+    """[name pair, verb]: a real ablation effect, less its mean."""
+    texts = (f"{a} {verb} {b} because" for a, b in zip(WOMEN, MEN, strict=True) for verb in VERBS)
+    found = cc.ablation_effect(gpt2, cc.load_prompts({"prompt": t, **ANSWERS} for t in texts), "L7H1 L7H3 L8H3 L9H5")
+    return (found - found.mean()).values.reshape(len(WOMEN), len(VERBS))
+
+
+@pytest.mark.parametrize("declared", [True, False], ids=["declared", "words"])
+@pytest.mark.parametrize(("pairs", "verbs"), [(6, 20), (10, 10)])
+def test_coverage_on_a_real_grid_of_names_and_verbs(effects, pairs, verbs, declared):
+    """Each trial draws its names and verbs from the whole grid, whose mean is the truth."""
+    prompts = cc.load_prompts(
+        {"prompt": f"{WOMEN[i]} {VERBS[j]} {MEN[i]} because", **ANSWERS}
+        | ({"cluster_names": i, "cluster_verb": j} if declared else {})
+        for i, j in np.ndindex(pairs, verbs)
+    )
+    rng, found = np.random.default_rng(0), []
+    for _ in range(1500):
+        values = effects[rng.integers(len(WOMEN), size=(pairs, 1)), rng.integers(len(VERBS), size=verbs)].ravel()
+        found.append([cc.interval(each) for each in (cc.Measurement(values, prompts), values)])
+    covered, by_prompt = np.mean([[each.low < 0 < each.high for each in both] for both in found], 0)
+    print(f"covers {covered:.1%}; taking the prompts as independent, {by_prompt:.1%}")
+    assert 0.93 <= covered <= 0.97 if declared else covered >= 0.9
+    assert by_prompt < 0.8
+
+
+@pytest.mark.parametrize(
+    "name", ["openai-community/gpt2", pytest.param("EleutherAI/pythia-70m", marks=pytest.mark.other_models)]
+)
+def test_the_allowance_for_rounding_covers_what_precision_changes(name, women, pytestconfig):
+    revision = pytestconfig.getini("circuitcheck_revision") if name.endswith("gpt2") else None
+    texts = [f"{a} {verb} {b} because" for a, verb, b in zip(WOMEN, VERBS, MEN, strict=False)]
+    prompts = cc.load_prompts({"prompt": text, **ANSWERS} for text in texts + women.texts)
+    exact, *others = (
+        cc.load_model(name, revision=revision, device="cpu", precision=precision)
+        for precision in ("float64", "float32", "bfloat16")
+    )
+    for measure in (cc.logit_diff, cc.prob_diff):
+        for model in others:
+            gap = measure(model, prompts) - measure(exact, prompts)
+            print(model.precision, measure.__name__, abs(gap.values).max(), gap.mean(), gap.rounding.mean())
+            assert abs(gap.values).mean() < gap.rounding.mean()
+            assert np.count_nonzero(measure(model, prompts).values) == len(prompts)

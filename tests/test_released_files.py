@@ -1,0 +1,36 @@
+"""The files in released/ are as commit b779bbb wrote them, for the claims in released_claims.py."""
+
+import json
+import shutil
+
+from helpers import ROOT
+
+from circuitcheck.report.page import render
+from circuitcheck.report.terminal import terminal_lines
+
+RELEASED = ROOT / "tests/released"
+
+
+def test_a_released_report_is_drawn_whole():
+    document = json.loads((RELEASED / "replication.json").read_text())
+    page = render(document)
+    for expected in (
+        "2 cells in other units are left out",
+        "rank of L4H11",
+        document["run"]["weights"],
+        "The cats near",
+    ):
+        assert expected in page
+    assert "1 of 2 claims holds; 1 is refuted." in [line for line, _ in terminal_lines(document)]
+
+
+def test_released_claims_prompts_and_record_still_apply(project, gpt2, monkeypatch):
+    monkeypatch.setattr("circuitcheck.plugin.fixtures.load_model", lambda *args, **options: gpt2)
+    shutil.copy(RELEASED / "released_claims.py", project.path / "test_released.py")
+    shutil.copy(RELEASED / "animals.toml", project.path / "prompts")
+    before = json.loads(shutil.copy(RELEASED / "verdicts.json", project.path / "verdicts.json").read_text())
+    result = project.run()
+    result.assert_outcomes(passed=1, xfailed=1)
+    assert result.ret == 0
+    project.run("--record-verdicts")
+    assert before.items() <= json.loads((project.path / "verdicts.json").read_text()).items()
