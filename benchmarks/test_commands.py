@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -72,6 +73,27 @@ def test_growth_of_a_measurement(race, load, tmp_path, count):
         cc.interval(cc.ablation_effect(model, prompts, "L7H3"))
 
     race("an ablation and its interval", f"{count:,} prompts", run, lambda: (load(),))
+
+
+@pytest.mark.parametrize("count", [1000, 10_000])
+def test_growth_of_sufficiency(race, load, tmp_path, count):
+    plain = cc.load_prompts(many_prompts(tmp_path / "many.csv", count))
+    prompts = plain.map(lambda row: replace(row, corrupted="So " + row.text.partition(" ")[2]))
+
+    def run(model):
+        cc.interval(cc.sufficiency(model, prompts, "L7H3 L9H9"))
+
+    race("sufficiency and its interval", f"{count:,} prompts", run, lambda: (load(),))
+
+
+@pytest.mark.parametrize("count", [1000, 10_000])
+@pytest.mark.parametrize("sampled", ["prompts", "shared words"])
+def test_growth_of_an_interval(race, tmp_path, sampled, count):
+    prompts = cc.load_prompts(many_prompts(tmp_path / "many.csv", count))
+    values = cc.Measurement(
+        np.random.default_rng(0).normal(size=count), prompts.sampling("prompt") if sampled == "prompts" else prompts
+    )
+    race("an interval", f"over {sampled}, {count:,} prompts", lambda: cc.interval(values) and None)
 
 
 @pytest.mark.parametrize("count", [1000, 10_000])

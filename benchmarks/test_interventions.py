@@ -1,6 +1,7 @@
 """Sweeps, random sets and plain readings, beside the peers."""
 
 import time
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ import circuitcheck as cc
 from circuitcheck.circuits import random_head_sets
 from circuitcheck.parts import all_heads
 from circuitcheck.predictions import measure_each
+from fixtures.ioi import IOI_CIRCUIT
 from fixtures.prompt_sets import prompt_set
 from fixtures.study import CIRCUIT
 
@@ -96,6 +98,23 @@ def test_random_sets(race, race_peer, load, contender):
     race(job, contender, lambda model: measure_each(model, prompts, "logit", edits), lambda: (load(),))
 
 
+@pytest.mark.parametrize("contender", ["circuitcheck", *PEERS])
+def test_minimality(race, race_peer, load, spare, contender):
+    job, prompts = "minimality of 26 heads, 96 IOI prompts", prompt_set("ioi-96")
+    circuit = sorted(IOI_CIRCUIT.parts)
+    if contender in PEERS:
+        others = [head for head in all_heads(spare.n_layers, spare.n_heads) if head not in circuit]
+        return race_peer(job, contender, prompts, [[*others, head] for head in circuit], True)
+    # The peers put clean values into the corrupted run, and give the score itself.
+    swapped = prompts.map(lambda row: replace(row, text=row.corrupted, corrupted=row.text))
+    whole = cc.logit_diff(load(), swapped, cc.only(circuit, "corrupt"))
+
+    def run(model):
+        return np.stack([whole - loss for loss in cc.minimality(model, swapped, circuit, "corrupt").values()], 1)
+
+    race(job, contender, run, lambda: (load(),))
+
+
 @pytest.mark.parametrize("contender", ["circuitcheck", "run_with_cache"])
 def test_readings(race, load, spare, contender):
     both = prompt_set("fresh-implicit").rows + prompt_set("fresh-female").rows
@@ -141,6 +160,8 @@ FOLLOW_UPS = {
     "OV effect and DLA by source": lambda model, prompts: [
         way(model, prompts, "L9H5", "subject") for way in (cc.ov_effect, cc.source_attribution)
     ],
+    "five heads mean-ablated": lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate(CIRCUIT, "mean")),
+    "their sufficiency": lambda model, prompts: cc.interval(cc.sufficiency(model, prompts, CIRCUIT)),
     "a user's hook": lambda model, prompts: cc.logit_diff(
         model, prompts, cc.hook("blocks.5.hook_mlp_out", lambda x, hook: x / 2)
     ),

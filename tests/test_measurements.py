@@ -27,6 +27,7 @@ SPREAD = np.linspace(-0.1, 0.1, 12)
         (lambda m: np.round(m, 1), "logits"),
         (lambda m: 1 - 2 * m, "logits"),
         (lambda m: np.arange(12) * m, "logits"),
+        (lambda m: m.clip(0, 1).astype(float), "logits"),
         (np.exp, ""),
         (lambda m: m**2, ""),
         (lambda m: 1 / m, ""),

@@ -258,7 +258,7 @@ def test_digits_run_on_with_a_tokenizer_that_adds_a_space(gpt2):
     tokeniser = Tokeniser(
         transformers.PreTrainedTokenizerFast(tokenizer_object=inner, add_prefix_space=True), 50257, 99
     )
-    assert tokeniser.decode(tokeniser._tokenizer.encode("6")[0]) == " 6"
+    assert tokeniser.decode(tokeniser._tokenizer.encode("6", add_special_tokens=False)[0]) == " 6"
     (answers,) = tokeniser.answers(cc.load_prompts([{"prompt": "the year 13", "correct": "6", "incorrect": "or"}]))
     assert [tokeniser.decode(token) for (token,) in answers] == ["6", " or"]
 

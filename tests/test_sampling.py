@@ -14,7 +14,7 @@ from circuitcheck.stats.sweeps import standing_out
 from circuitcheck.stats.units import units_of
 
 ANSWERS = {"correct": "a", "incorrect": "b"}
-TRIALS = 1000
+TRIALS = 3000
 
 
 def crossed(rows, columns, declared):
@@ -48,7 +48,8 @@ def coverage(draw, truth=0, trials=TRIALS):
 def test_coverage_on_crossed_factors(shape, effects, declared):
     prompts = crossed(*shape, declared)
     covered = coverage(lambda rng: cc.Measurement(noise(rng, shape, effects), prompts))
-    assert 0.93 <= covered <= 0.97 if declared else covered >= 0.9
+    # Shared words never narrow an interval, so where they have no effect it errs on the wide side.
+    assert (0.93 if declared else 0.9) <= covered <= (0.97 if any(effects) else 0.98)
 
 
 def test_coverage_on_three_lists_and_on_two_slots_from_one_list(tmp_path):

@@ -24,11 +24,12 @@ _SIGNS = _COMPARISONS | {"add": "+", "subtract": "−", "multiply": "×", "divid
 _SIGNS |= {"bitwise_and": "and", "bitwise_or": "or"}
 _FORMS = {"negative": "−{}", "absolute": "|{}|", "invert": "not {}"}
 _KEEP_UNIT = {"add", "subtract", "negative", "positive", "absolute", "fabs", "maximum", "minimum", "clip", "round"}
-_KEEP_UNIT |= {"where", "nan_to_num", "copy"}
-_ELEMENTWISE = {"clip", "where", "round", "around", "nan_to_num", "copy", "isclose"}
+_KEEP_UNIT |= {"where", "nan_to_num", "copy", "astype"}
+_ELEMENTWISE = {"clip", "where", "round", "around", "nan_to_num", "copy", "isclose", "astype"}
 _REDUCTIONS = {"sum", "mean", "max", "min", "amax", "amin", "median", "std", "var", "prod", "any", "all", "norm"}
 _REDUCTIONS |= {"average", "nansum", "nanmean", "nanmax", "nanmin", "argmax", "argmin", "count_nonzero"}
 _CHOOSE_ROWS = {"take", "delete", "flip", "roll", "repeat", "tile"}
+KEEP_MEASUREMENTS = _ELEMENTWISE | _REDUCTIONS | _CHOOSE_ROWS
 
 
 def numpy_ufunc(operation: np.ufunc, method: str, inputs: Sequence[Any], options: Options) -> Any:
@@ -82,7 +83,10 @@ def _elementwise(operation: Callable[..., Any], name: str, inputs: Sequence[Any]
     if result.dtype == bool and name not in ("isnan", "isfinite", "isinf"):
         for each in measured:  # A comparison would turn NaN into a plain "no".
             _ = each.values.dtype.kind == "f" and np.isnan(each.values).any() and numbers(each)
-    rounding = _propagated(apply, values, roundings, result)
+    if name in _COMPARISONS and all(each.values.dtype.kind == "f" for each in measured):
+        rounding = abs(values[0] - values[1]) < roundings[0] + roundings[1]
+    else:
+        rounding = _propagated(apply, values, roundings, result)
     label, unit = _label(name, inputs), _unit(name, inputs, measured)
     if are_rates and name == "subtract" and len(measured) == 2 and all(each.shape == lead.shape for each in measured):
         first, second = (replace(lead, values=v, rounding=r) for v, r in zip(values, roundings, strict=True))

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
-from circuitcheck.arithmetic import numpy_function, numpy_ufunc
+from circuitcheck.arithmetic import KEEP_MEASUREMENTS, numpy_function, numpy_ufunc
 from circuitcheck.axes import Means, axis_names, coordinates, layer_name
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.origins import Choice, Origin, Picked, journal
@@ -56,10 +56,6 @@ class Measurement(NDArrayOperatorsMixin):
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.values.ndim
 
     @cached_property
     def axes(self) -> dict[str, tuple[Any, ...]]:
@@ -149,8 +145,11 @@ class Measurement(NDArrayOperatorsMixin):
         found: Any = np.mean(self, axis, **options)  # type: ignore[arg-type]
         return Means.of(found, self.names) if type(found) is np.ndarray and self.names else found
 
-    def sum(self, axis: int | str | None = 0, **options: Any) -> Any:
-        return np.sum(self, axis, **options)  # type: ignore[arg-type]
+    def __getattr__(self, name: str) -> Any:
+        """An array's methods, such as `.sum("head")`, `.clip(0, 1)` and `.tolist()`."""
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"a measurement has no attribute {name!r}")
+        return partial(getattr(np, name), self) if name in KEEP_MEASUREMENTS else getattr(self.values, name)
 
     def top(self, count: int) -> list[str]:
         """The names with the largest means, largest first. They get no verdict on these prompts; see `discover`."""
