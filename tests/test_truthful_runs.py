@@ -2,6 +2,7 @@
 
 import errno
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -196,7 +197,7 @@ def test_a_record_in_a_new_folder_and_no_pytest_html(project):
     project.claims(it="evidence.note('half \\ud83d'); " + UP)
     assert project.run("-p", "no:html", "--record-verdicts", "-o", "circuitcheck_record=new/record.json").ret == 0
     assert "It is it" in (project.path / "reports/replication.html").read_text()
-    assert (project.report()["results"][0]["notes"], (project.path / "new/record.json").exists()) == (["half ?"], True)
+    assert (project.report()["results"][0]["notes"][0], (project.path / "new/record.json").exists()) == ("half ?", True)
 
 
 def test_two_runs_that_record_at_once_both_count(project):
@@ -255,7 +256,7 @@ def test_nothing_private_is_in_the_files_to_be_shared(project, tiny_folder, tmp_
     text = shared_text(project)
     for private in ("hunter2", "swordfish", "printed output", "someone", "secret plans", str(project.path)):
         assert private not in text
-    assert record_of(project)["settings"]["model"] == "…/tuned"
+    assert re.fullmatch(r"…\w{4}/tuned", record_of(project)["settings"]["model"])
     assert "prompts/absent.csv: no such file" in text
     assert "-m claims" in project.report()["run"]["command"]
     project.run(f"--model={model}", "-k", "prints", "--ignore=test_broken.py").assert_outcomes(xfailed=1)
@@ -287,10 +288,10 @@ def test_an_aside_is_shown_but_not_counted(project):
     project.write(
         """
         @pytest.mark.claim("it", "It", question="robust")
-        @pytest.mark.parametrize("values", [pytest.param(DOWN, marks=pytest.mark.question("robust", aside=True)), UP])
+        @pytest.mark.parametrize("values", [pytest.param(DOWN, marks=pytest.mark.question("robust", aside="the few")), UP])
         def test_it(evidence, values):
             assert evidence.above(values)
         """
     )
     project.run().stdout.fnmatch_lines(["it *PASS", "1 of 1 claim holds."])
-    assert "aside: refuted" in (project.path / "reports/replication.html").read_text()
+    assert "the few: refuted" in (project.path / "reports/replication.html").read_text()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from circuitcheck import attention, chance, head_attribution, logit_diff
+from circuitcheck import accuracy, attention, chance, difference, head_attribution, logit_diff
 from fixtures.ioi import NAME_MOVERS, NEGATIVE_MOVERS, S_INHIBITION
 from fixtures.study import names_heads, on
 
@@ -14,6 +14,21 @@ pytestmark = names_heads
 def test_ioi_logit_diff(model, prompts, evidence):
     # The sentences are not the paper's, so "near" allows about a fifth either way.
     assert evidence.within(logit_diff(model, prompts), 0.75, of=3.56)
+
+
+@pytest.mark.claim("control-ioi-accuracy", "The model mostly names the indirect object, but not a shuffled label")
+@on("ioi")
+def test_ioi_accuracy(model, prompts, evidence):
+    right, shuffled = (accuracy(model, some) for some in (prompts, prompts.shuffled_labels()))
+    assert evidence.above(right, 0.5) & evidence.below(shuffled, 0.5, label="accuracy with the labels shuffled")
+
+
+@pytest.mark.claim("control-ioi-difference", "Its margin differs from a shuffled one, but not between random halves")
+@on("ioi")
+def test_ioi_difference(model, prompts, evidence):
+    margin, shuffled = (logit_diff(model, some) for some in (prompts, prompts.shuffled_labels().named("shuffled")))
+    halves = difference(*(margin.on(half) for half in prompts.halves()))
+    assert evidence.above(difference(margin, shuffled), 0) & evidence.not_above(halves, 0, label="one half − the other")
 
 
 @pytest.mark.claim("control-ioi-name-movers", "L9H9, L9H6 and L10H0 write toward the indirect object")

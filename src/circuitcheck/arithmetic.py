@@ -119,7 +119,7 @@ def _reduced(operation: Callable[..., Any], name: str, source: Measurement, axis
     if axis is None:
         return operation(source.values)
     given = axis if isinstance(axis, tuple) else (axis,)
-    known = list(source.axes) if source.ndim > 1 else ["prompt"]
+    known = ["prompt"] if given == (0,) else list(source.axes)
     if unknown := [each for each in given if isinstance(each, str) and each not in known]:
         raise CircuitcheckError(f"{source.label} has no axis {unknown[0]!r}; it has {', '.join(known)}")
     over = tuple(known.index(each) if isinstance(each, str) else range(source.ndim)[each] for each in given)

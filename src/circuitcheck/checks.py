@@ -25,8 +25,12 @@ _ROUNDING = 2e-5
 
 
 def measurements(values: Any) -> list[Measurement]:
-    each = values.cells.values() if isinstance(values, Grid) else [values]
-    return [source for some in each for source in _inputs(some) if isinstance(source, Measurement)]
+    return [source for source in _sources(values) if isinstance(source, Measurement)]
+
+
+def plain_sizes(values: Any) -> list[int]:
+    """The lengths of any arrays among them, which say nothing of their prompts."""
+    return [len(source) for source in _sources(values) if np.ndim(source) and not isinstance(source, Measurement)]
 
 
 def shown(values: Any, label: str | None = None) -> Json:
@@ -143,6 +147,11 @@ def _selection(values: Any) -> str | None:
 
 def _withheld(check: Json, reason: str | None) -> Json:
     return check | {"verdict": "inconclusive", "caveat": reason, "p": None, "needed": None} if reason else check
+
+
+def _sources(values: Any) -> list[Any]:
+    each = values.cells.values() if isinstance(values, Grid) else [values]
+    return [source for some in each for source in _inputs(some)]
 
 
 def _inputs(values: Any) -> tuple[Any, ...]:

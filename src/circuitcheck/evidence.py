@@ -17,6 +17,7 @@ from circuitcheck.checks import (
     deciding,
     inverted,
     measurements,
+    plain_sizes,
     ranked,
     reproduced,
     shown,
@@ -165,6 +166,11 @@ class Evidence:
         return Finding(self, tuple(checks))
 
     def _noted(self, values: Any) -> Any:
+        for size in plain_sizes(values):
+            if (
+                note := f"{size} plain numbers, not a measurement, were each taken as independent and exact."
+            ) not in self.notes:
+                self.notes.append(note)
         for source in measurements(values):
             prompts = source.prompts
             facts = {"name": prompts.name, "n": len(prompts), "dropped": prompts.dropped, "repeats": prompts.repeats}

@@ -70,6 +70,11 @@ class Measurement(NDArrayOperatorsMixin):
     def models(self) -> list[str]:
         return [stamp.model for stamp in self.origin.models]
 
+    @property
+    def method(self) -> str:
+        """What replaced the parts, and where it came from, in words."""
+        return " ".join(self.origin.methods)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.values, dtype=dtype, copy=copy)
 
@@ -192,7 +197,7 @@ class Measurement(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         numeric = self.values.ndim == 1 and self.values.dtype.kind in "bfi"
         summary = f"mean {self.mean():+.4g}" if numeric else f"shape {self.shape}"
-        return f"<{self.label}: {summary} over {len(self)} prompts of {self.prompts.name}>"
+        return f"<{self.label}: {summary} over {len(self)} prompts of {self.prompts.name}{self.method and '. '}{self.method}>"
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(repr(self)[1:-1])}</p>" + self.to_frame().to_html(max_rows=10, max_cols=12)

@@ -15,7 +15,7 @@ __all__ = ["evidence", "model", "models", "prompts"]
 
 _MARKERS = (
     "claim(id, statement, section=None, question='supported', headline=False): this test checks a claim",
-    "question(name, aside=False): for one case of a claim: reproduces, supported, generalises or robust",
+    "question(name, aside=''): for one case of a claim: reproduces, supported, generalises or robust",
     "claims: added to every claim that is not a follow-up",
     "followups: claims with a report of their own, outside -m claims",
 )

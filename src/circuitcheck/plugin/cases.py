@@ -64,5 +64,5 @@ def _claim(
     return {"claim": id, "statement": statement, "section": cited, "headline": bool(headline), **_question(question)}
 
 
-def _question(name: str, /, aside: bool = False) -> Json:
-    return {"question": str(name), "aside": bool(aside)}
+def _question(name: str, /, aside: str = "") -> Json:
+    return {"question": str(name), "aside": str(aside or "")}

@@ -74,7 +74,7 @@ def conclude(
     result["models"] = result["models"] or [asdict(model.stamp) for model in _models(item).values()]
     if result["verdict"] != "pass":
         failing = [describe_check(check) for check in result["checks"] if check["verdict"] != "pass"]
-        _fail(report, "\n".join([f"{case['claim']} is {result['verdict']}.", *failing]))
+        _fail(report, "\n".join([f"{case['claim']} is {result['verdict']}.", *failing, *result["methods"]]))
     return result
 
 

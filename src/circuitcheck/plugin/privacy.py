@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +49,12 @@ class Privacy:
             return text
         text = re.sub(rf"(?<!\w)(?:{self._root})(?:([/\\])|(?![\w.-]))", lambda match: "" if match[1] else ".", text)
         # A folder's name may hold spaces, so it runs to the last separator before any punctuation.
-        return re.sub(rf"(?<!\w)(?:{self._home})(?![\w.-])(?:[^\n'\"`,:;()\[\]]*(?=[/\\]))?", _HIDDEN, text)
+        return re.sub(rf"(?<!\w)(?:{self._home})(?![\w.-])([^\n'\"`,:;()\[\]]*(?=[/\\]))?", _stand_in, text)
+
+
+def _stand_in(folder: re.Match[str]) -> str:
+    """A short checksum keeps run1/final and run2/final apart."""
+    return _HIDDEN + (f"{zlib.crc32(folder[1].encode()):08x}"[:4] if folder[1] else "")
 
 
 def _command(config: pytest.Config) -> tuple[list[str], list[str]]:

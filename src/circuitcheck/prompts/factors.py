@@ -84,7 +84,8 @@ def _by_words(rows: Sequence[Prompt], identities: Sequence[str]) -> Design:
             f"{show_answers(row.correct).strip()} as the answer",
             f"{show_answers(row.incorrect).strip()} as the foil",
         ]
-        for key in dict.fromkeys(keys + answers):
+        added = set(_WORD.findall(gist(row.corrupted or ""))).difference(words)
+        for key in {*keys, *answers, *(f"{word} in the twin" for word in added)}:
             holders[key].append(index)
 
     phrases: dict[tuple[int, ...], list[str]] = defaultdict(list)

@@ -62,7 +62,7 @@ class Claim:
     def aside(self, question: str) -> str:
         """The outcome of the cases that are shown but not counted."""
         results = [result for result in self.answering(question) if result.get("aside")]
-        return f"aside: {combine(result['verdict'] for result in results)}" if results else ""
+        return f"{results[0]['aside']}: {combine(result['verdict'] for result in results)}" if results else ""
 
     def _verdicts(self, question: str | None) -> list[str]:
         results = self.answering(question) if question else self.results
@@ -77,7 +77,7 @@ def claims_of(document: Json) -> list[Claim]:
     claims = [Claim(id, results) for id, results in gathered.items()]
     order = {question: place for place, question in enumerate(QUESTIONS)}
     for claim in claims:
-        claim.results.sort(key=lambda result: (order.get(result["question"], 0), result.get("aside", False)))
+        claim.results.sort(key=lambda result: (order.get(result["question"], 0), bool(result.get("aside"))))
     place: dict[str, tuple[float, int]] = {}
     for claim in claims:
         section = re.match(r"\d+", claim.section)

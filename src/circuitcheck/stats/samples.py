@@ -106,7 +106,8 @@ class Statistic:
     """Inputs that are divided by."""
 
     def __repr__(self) -> str:
-        return f"<{self.label}: pass it to interval() or to evidence>"
+        methods = dict.fromkeys(getattr(source, "method", "") for source in self.inputs)
+        return " ".join(filter(None, [f"<{self.label}.", *methods, "Pass it to interval() or to evidence>"]))
 
 
 def mean(values: Any) -> Statistic:
