@@ -15,12 +15,13 @@ import circuitcheck as cc
 
 HEADS = [(layer, "z", head) for layer in range(3) for head in range(4)]
 MLPS = [(layer, "mlp", 0) for layer in range(3)]
+FOILS = {"he": "she", "she": "he"} | dict.fromkeys(["Ann", "Tom", "dog", "home", "old"], "so")
 PARTS = "L0H1 L1MLP L2H2 L2N5"
 
 
-def table(*texts, answers=None, twins=None):
-    rows = zip(texts, answers or ["he"] * len(texts), twins or [""] * len(texts), strict=True)
-    return cc.load_prompts({"prompt": t, "correct": a, "incorrect": "so", "corrupted": c} for t, a, c in rows)
+def table(*texts, answers=None):
+    rows = zip(texts, answers or ["he"] * len(texts), strict=True)
+    return cc.load_prompts({"prompt": t, "correct": a, "incorrect": FOILS[a]} for t, a in rows)
 
 
 def mean_of(oracle, texts, weights=None, source=lambda values: values):
@@ -101,6 +102,14 @@ def test_a_reference_that_carries_the_answer_is_refused(tiny, method):
     assert np.isfinite(cc.interval(cc.sufficiency(tiny, prompts, "L0H0", "zero")).estimate)
 
 
+def test_a_prompts_answer_must_be_offset_by_its_foil_or_be_one_of_many(tiny):
+    texts = ["Ann saw", "Tom saw", "Ann met Tom", "Tom met Ann", "Ann saw dog"]
+    many = table(*texts, answers=["Ann", "Tom", "dog", "home", "old"])
+    assert "For 5 of 5 prompts none does" in cc.logit_diff(tiny, many, cc.ablate("L0H0", "mean")).method
+    with pytest.raises(cc.PromptError, match="item 1: every prompt has one of a few answers, none of them its foil"):
+        cc.logit_diff(tiny, many.take([0, 1]), cc.ablate("L0H0", "mean"))
+
+
 def test_a_prompt_that_lines_up_with_none_is_not_its_own_mean(pair):
     model, oracle = pair
     prompts = table("Ann saw Tom", "Then Tom met Ann at home", answers=["he", "she"])
@@ -122,7 +131,7 @@ def test_a_prompt_that_lines_up_with_none_is_not_its_own_mean(pair):
 
 def test_prompts_that_do_not_line_up_meet_at_the_role(tiny, tiny_oracle):
     rows = [("Then Ann saw Tom at home", "he", "Ann"), ("Then the old dog met Tom", "she", "dog")]
-    prompts = cc.load_prompts({"prompt": t, "correct": a, "incorrect": "so", "who": who} for t, a, who in rows)
+    prompts = cc.load_prompts({"prompt": t, "correct": a, "incorrect": FOILS[a], "who": who} for t, a, who in rows)
     places = [tiny_oracle.position(row, "who") for row in prompts]
     caches = [tiny_oracle.cache(row.text) for row in prompts]
 

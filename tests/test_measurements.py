@@ -110,6 +110,7 @@ def test_a_rate_stays_a_rate():
     always, some = ONE > -99, ONE > 0
     found, exact = cc.interval(1 - always), cc.interval(always)
     assert (found.low, found.high, (1 - always).unit) == (0, pytest.approx(1 - exact.low), "rate")
+    assert cc.interval(100 * (1 - always)).caveat == "the values do not vary"
     assert cc.interval(-(always - some)).low == pytest.approx(-cc.interval(always - some).high)
 
 

@@ -74,6 +74,24 @@ def test_coverage_on_three_lists_and_on_two_slots_from_one_list(tmp_path):
     assert 0.93 <= coverage(draw) <= 0.97
 
 
+@pytest.mark.parametrize("nested", [False, True], ids=["crossed with the nouns", "a property of the noun"])
+def test_coverage_with_a_strong_fixed_condition(nested):
+    """The model favours one answer, and each prompt draws its own place."""
+    nouns, places = np.arange(120) // 6, np.random.default_rng(6).permutation(120) % 12
+    plural = (nouns if nested else np.arange(120)) % 2
+    prompts = cc.load_prompts(
+        {"prompt": f"p{i}", "correct": "ab"[plural[i]], "incorrect": "c", "cluster": nouns[i], "cluster2": places[i]}
+        for i in range(120)
+    )
+
+    def draw(rng):
+        values = 20 * (plural - 0.5) + rng.normal(size=20)[nouns] + rng.normal(size=12)[places] + rng.normal(size=120)
+        return cc.Measurement(values, prompts)
+
+    assert 0.93 <= coverage(draw) <= 0.97
+    assert cc.interval(values := draw(np.random.default_rng(7))).estimate == pytest.approx(values.mean())
+
+
 def test_coverage_of_rates_ratios_and_differences_on_crossed_factors():
     prompts = crossed(10, 10, True)
     others = prompts.map(lambda row: cc.Prompt("So " + row.text, row.correct, row.incorrect, "", columns=row.columns))

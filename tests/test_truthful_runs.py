@@ -287,8 +287,10 @@ def test_another_projects_claim_marker_and_evidence_are_left_alone(pytester):
 def test_an_aside_is_shown_but_not_counted(project):
     project.write(
         """
+        aside = pytest.mark.question("robust", aside="the few")
+
         @pytest.mark.claim("it", "It", question="robust")
-        @pytest.mark.parametrize("values", [pytest.param(DOWN, marks=pytest.mark.question("robust", aside="the few")), UP])
+        @pytest.mark.parametrize("values", [pytest.param(DOWN, marks=aside), UP])
         def test_it(evidence, values):
             assert evidence.above(values)
         """

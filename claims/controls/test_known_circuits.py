@@ -23,7 +23,7 @@ def test_ioi_accuracy(model, prompts, evidence):
     assert evidence.above(right, 0.5) & evidence.below(shuffled, 0.5, label="accuracy with the labels shuffled")
 
 
-@pytest.mark.claim("control-ioi-difference", "Its margin differs from a shuffled one, but not between random halves")
+@pytest.mark.claim("control-ioi-difference", "The margin beats a shuffled one, but is no larger in a random half")
 @on("ioi")
 def test_ioi_difference(model, prompts, evidence):
     margin, shuffled = (logit_diff(model, some) for some in (prompts, prompts.shuffled_labels().named("shuffled")))
@@ -65,7 +65,7 @@ def test_previous_token_head(model, prompts, evidence):
     assert evidence.within(attention(model, prompts, "L4H11", to="last-1"), 0.02, of=0.99)
 
 
-@pytest.mark.claim("control-printed-figure", "To one decimal that comes out as 1.0, and not as 0.9")
+@pytest.mark.claim("control-printed-figure", "To one decimal, L4H11's attention there reproduces 1.0 and not 0.9")
 @on("ioi")
 def test_printed_figure(model, prompts, evidence):
     looks = attention(model, prompts, "L4H11", to="last-1")

@@ -60,7 +60,7 @@ def test_survives_the_grid(model, prompts, evidence):
     assert evidence.below(ablated, 0) & evidence.above(patched, 0)
 
 
-@pytest.mark.claim("control-idle-not-robust", "That of a random head outside the circuit does not")
+@pytest.mark.claim("control-idle-not-robust", "The effect of a random head outside the circuit does not")
 def test_idle_head_fails_the_grid(model, prompts, evidence):
     assert evidence.rejects(evidence.below(ablation_grid(model, prompts, IDLE[0]), 0))
 

@@ -6,6 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import product
 from typing import TYPE_CHECKING, Any, TypeGuard
 
 import numpy as np
@@ -93,9 +94,18 @@ def _elementwise(operation: Callable[..., Any], name: str, inputs: Sequence[Any]
         return _result(measured, result, rounding, label=label, rates=(first, second))
     if name == "negative" and lead.rates:
         return _result(measured, result, rounding, label=label, rates=lead.rates[::-1])
-    if result.dtype == bool or (are_rates and np.isin(result, (0, 1)).all()):
+    if result.dtype == bool or (are_rates and _is_logical(apply, inputs, values)):
         return _result(measured, result.astype(bool), np.minimum(rounding, 1), label=label, unit="rate")
     return _result(measured, result, rounding, label=label, unit=unit)
+
+
+def _is_logical(apply: Callable[..., np.ndarray], inputs: Sequence[Any], values: list[Any]) -> bool:
+    """Whether any rates would give only 0 and 1, as 1 − a does and 100 × a does not."""
+    options = [
+        (np.False_, np.True_) if _is_measurement(each) else (value,) for each, value in zip(inputs, values, strict=True)
+    ]
+    with np.errstate(all="ignore"):
+        return all(np.isin(apply(*given), (0, 1)).all() for given in product(*options))
 
 
 def _propagated(apply: Callable[..., np.ndarray], values: list[Any], roundings: list[Any], result: np.ndarray) -> Any:

@@ -197,7 +197,8 @@ class Measurement(NDArrayOperatorsMixin):
     def __repr__(self) -> str:
         numeric = self.values.ndim == 1 and self.values.dtype.kind in "bfi"
         summary = f"mean {self.mean():+.4g}" if numeric else f"shape {self.shape}"
-        return f"<{self.label}: {summary} over {len(self)} prompts of {self.prompts.name}{self.method and '. '}{self.method}>"
+        method = self.method and f". {self.method}"
+        return f"<{self.label}: {summary} over {len(self)} prompts of {self.prompts.name}{method}>"
 
     def _repr_html_(self) -> str:
         return f"<p>{escape(repr(self)[1:-1])}</p>" + self.to_frame().to_html(max_rows=10, max_cols=12)

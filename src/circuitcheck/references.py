@@ -18,6 +18,8 @@ from circuitcheck.prompts.roles import positions, role_columns
 from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
 
+_MANY_ANSWERS = 5
+
 Frame = tuple[int, frozenset[Tokens]]
 """A prompt's length, and where its roles lie. Prompts line up if both agree, whichever role is where."""
 
@@ -69,23 +71,28 @@ class References:
         else:
             name, candidates = f"the prompts of {source.name}", list(map(_Candidate, own, own_frames, count()))
 
-        if not (all_fit := _Fitness.of(candidates)).is_neutral:
-            raise PromptError(
-                f"{prompts.name}: every prompt has the same answer and none has a corrupted twin, so a mean or a "
-                "resampled value would still carry that answer. Add a 'corrupted' column or prompts with another "
-                "answer, or pass reference= with prompts that lack what is being tested"
-            )
-        fitness = {frame: _Fitness.of(some) for frame, some in _by_frame(candidates).items()}
-        for row, sequence in zip(prompts, tokens, strict=True):
-            if not all_fit.suits(sequence):
-                raise PromptError(f"{row.place}: the only reference is this prompt itself; add others")
-        fit = [f if f in fitness and fitness[f].suits(t) else None for f, t in zip(frames, tokens, strict=True)]
+        all_fit, fitness = _Fitness.of(candidates), {f: _Fitness.of(some) for f, some in _by_frame(candidates).items()}
+        fit: list[Frame | None] = []
+        for row, sequence, frame, (_, foil) in zip(prompts, tokens, frames, tokeniser.answers(prompts), strict=True):
+            if not all_fit.suits(sequence, foil):
+                answers_are = (
+                    "the same answer" if all_fit.kinds == 1 else "one of a few answers, none of them its foil,"
+                )
+                problem = (
+                    f"every prompt has {answers_are} and none has a twin" if all_fit.kinds else "no reference differs"
+                )
+                raise PromptError(
+                    f"{row.place}: {problem}, so a mean or a resampled value would still carry this prompt's answer. "
+                    "Add a 'corrupted' column or prompts with the opposite answer, or pass reference= with prompts "
+                    "that lack what is being tested"
+                )
+            fit.append(frame if frame in fitness and fitness[frame].suits(sequence, foil) else None)
         return cls(tokeniser, source, candidates, fit, name)
 
     def in_words(self, method: str) -> str:
-        taken = "its mean there over those" if method == "mean" else "its value there on a random one of those"
+        taken = "the mean over those" if method == "mean" else "the value on a random one of those"
         words = (
-            f"{method.capitalize()} ablation from {self.name}: at each position, {taken} that line up with the prompt."
+            f"{method.capitalize()} ablation from {self.name}: each position gets {taken} that line up with the prompt."
         )
         if apart := self.frames.count(None):
             words += f" For {apart} of {len(self.frames)} prompts none does, so all are used, lined up from the end."
@@ -133,7 +140,7 @@ def drawn(
     def draw(own: Tokens, placement: Placement) -> Placement:
         pool, total = pools[placement.pool], totals[placement.pool]
         if all(member.tokens == own for member in pool):
-            raise PromptError("a prompt cannot be resampled from itself; add other reference prompts")
+            raise PromptError("at these roles a prompt's only reference is itself; add twins of their prompts' length")
         shares = (int.from_bytes(hashlib.sha256(repr((seed, own, n)).encode()).digest()[:6]) / 2**48 for n in count())
         members = (pool[bisect(total, share * total[-1])] for share in shares)
         donor = next(member for member in members if member.tokens != own)
@@ -143,16 +150,20 @@ def drawn(
 
 
 class _Fitness(NamedTuple):
-    is_neutral: bool
+    kinds: int
+    """How many different answers the candidates carry: none, unless they are the measured prompts."""
+    answers: set[int]
     sequences: set[Tokens]
 
     @classmethod
     def of(cls, candidates: Sequence[_Candidate]) -> _Fitness:
-        answers = {each.answer for each in candidates}
-        return cls(answers == {None} or len(answers) > 1, {each.tokens for each in candidates})
+        answers = {each.answer for each in candidates if each.answer}
+        return cls(len(answers), set().union(*answers), {each.tokens for each in candidates})
 
-    def suits(self, tokens: Tokens) -> bool:
-        return self.is_neutral and self.sequences != {tokens}
+    def suits(self, tokens: Tokens, foil: Tokens) -> bool:
+        """A prompt's own answer must be offset by its foil, or be one of many."""
+        is_neutral = not 0 < self.kinds < _MANY_ANSWERS or (self.kinds > 1 and not self.answers.isdisjoint(foil))
+        return is_neutral and self.sequences != {tokens}
 
 
 def _frames(tokens: Sequence[Tokens], roles: Sequence[list[Tokens]]) -> list[Frame]:

@@ -27,7 +27,7 @@ class Completeness:
         known = {case["case"] for case in collector.cases.values() if case["suite"] == suite}
         absent = sorted(collector.record.verdicts.get(suite, {}).keys() - known)
         narrowed = _is_narrowed(collector.config)
-        unseen = narrowed or collector.broken_files or not collector.knows_all_cases
+        unseen = narrowed or collector.interrupted or collector.broken_files or not collector.knows_all_cases
         missing, skipped = [] if unseen else absent, collector.skipped_files
         deleted = [
             case for case in missing if not skipped or collector.record.file_of(suite, case) not in {None, *skipped}

@@ -13,14 +13,15 @@ _HIDDEN = "…"
 # Any other option may be a project's own, and its value a secret.
 _SHOWN = {"-m", "-k", "-n", "-p", "--model", "--device", "--precision", "--tb", "--maxfail", "--deselect", "--ignore"}
 _FLAGS = re.compile(r"-[qvxsl]+|-n(\d+|auto)|--[\w-]+")
-_SECRET_VARIABLE = re.compile(r"TOKEN|SECRET|PASSWORD|API_?KEY", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"TOKEN(?!I[SZ])|SECRET|PASSWORD|API_?KEY", re.IGNORECASE)
 _SHORTEST_SECRET = 6
 
 
 class Privacy:
     def __init__(self, config: pytest.Config) -> None:
         self._command, hidden = _command(config)
-        hidden += [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
+        settings = [*os.environ.items(), *vars(config.option).items()]
+        hidden += [value for name, value in settings if isinstance(value, str) and _SECRET_NAME.search(name)]
         self._secrets = sorted((text for text in hidden if len(text) >= _SHORTEST_SECRET), key=len, reverse=True)
         self._root, self._home = (
             "|".join(re.escape(str(form)) for form in (folder, folder.resolve()) if form.name) or "(?!)"

@@ -17,6 +17,15 @@ _MOST_LINKED = 0.6
 
 
 def design_of(rows: Sequence[Prompt], sampled: Sequence[str] | None) -> Design:
+    design = _stated(rows, sampled)
+    if not 1 < len({row.correct for row in rows}) < FEWEST_UNITS:
+        return design
+    # A model often favours one of a few answers, which a balanced set cancels however the rest was drawn.
+    conditions = zip(design.conditions or [()] * len(rows), (row.correct for row in rows), strict=True)
+    return replace(design, conditions=list(conditions))
+
+
+def _stated(rows: Sequence[Prompt], sampled: Sequence[str] | None) -> Design:
     size, identities = len(rows), [gist(row.text) for row in rows]
     lists, clusters = _lists(rows), _cluster_columns(rows)
     if sampled is not None:

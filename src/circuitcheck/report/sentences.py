@@ -29,6 +29,8 @@ def span(row: Json, rank: bool = False) -> str:
 
 
 def size(row: Json) -> str:
+    if widening := row.get("widening"):
+        return f"n = {row['n']}" + (f", {widening:.1f}× wider for what the prompts share" if widening >= 1.05 else "")
     return f"n = {row['n']}" + (f" in {row['units']} clusters" if row.get("units", row["n"]) != row["n"] else "")
 
 
@@ -89,7 +91,7 @@ def _close_call(check: Json) -> str:
 def _next_step(check: Json) -> str:
     if not (needed := check["needed"]):
         return ""
-    if check.get("widening", 1) > 1:  # More prompts from the same words would not help.
+    if check.get("widening"):  # More prompts from the same words would not help.
         times = f"{needed / check['units']:,.0f}" if needed > 10 * check["units"] else f"{needed / check['units']:.1f}"
         return (
             f" About {times} times as many of everything sampled would settle it (80% power), if the estimate is right."

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,12 +40,16 @@ class Design:
     """Values with the same one, here or in another measurement, belong to the same prompt."""
     sampled: tuple[Factor, ...] = ()
     fixed: tuple[str, ...] = ()
+    conditions: Sequence[Hashable] | None = None
+    """Each value's combination of fixed conditions. What differs between those is no error of sampling."""
 
     @classmethod
     def declared(cls, size: int, identities: Sequence[str] | None, factors: Sequence[Factor]) -> Design:
         """A factor with few levels is a fixed condition."""
         sampled = tuple(factor for factor in factors if factor.size >= FEWEST_UNITS)
-        return cls(size, identities, sampled, tuple(factor.counted for factor in factors if factor.size < FEWEST_UNITS))
+        fixed = [factor for factor in factors if factor.size < FEWEST_UNITS]
+        conditions = list(zip(*(factor.levels for factor in fixed), strict=True)) or None
+        return cls(size, identities, sampled, tuple(factor.counted for factor in fixed), conditions)
 
     @classmethod
     def of_clusters(cls, size: int, identities: Sequence[str] | None, factors: Sequence[Factor]) -> Design:

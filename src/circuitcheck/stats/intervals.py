@@ -31,12 +31,12 @@ class Interval:
     """Why the interval is unbounded."""
     rounding: float = 0.0
     """How much of each side is there for the model's rounding."""
-    widening: float = 1.0
-    """How many times wider it is for the levels that its units share."""
+    widening: float | None = None
+    """If its units share levels, how many times wider it is for that."""
     bounds: Bounds | None = field(default=None, compare=False)
 
     def __repr__(self) -> str:
-        size = f"n = {self.n}" + (f" in {self.units} clusters" if self.units != self.n else "")
+        size = f"n = {self.n}" + (f" in {self.units} clusters" if self.units != self.n and not self.widening else "")
         caveat = f"; {self.caveat}" if self.caveat else ""
         return f"{self.estimate:+.4g} [{self.low:+.4g}, {self.high:+.4g}] (95% interval, {size}{caveat})"
 
@@ -81,8 +81,9 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
         return max(float(low) - rounding, least), min(float(high) + rounding, most)
 
     low, high = bounds(TAIL)
+    wider = float(widening(TAIL)[0]) if units.links else None
     caveat = None if math.isfinite(high - low) else "too few of the values differ"
-    return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, float(widening(TAIL)[0]), bounds)
+    return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, wider, bounds)
 
 
 def why_unbounded(samples: list[Sample], units: Units) -> str | None:

@@ -42,6 +42,11 @@ def samples_of(sources: Sequence[Any], clusters: Clusters | None = None) -> tupl
         else:
             designs[keys[-1]] = source.prompts.design if hasattr(source, "prompts") else Design(len(table))
     units = units_of(tuple(designs[key] for key in keys))
+    for table, conditions in zip(tables, units.conditions, strict=False):
+        # Linked units need not each hold every condition, so the gaps between conditions are taken out.
+        overall = table.mean(0)
+        for rows in (conditions == condition for condition in range(conditions.max() + 1) if conditions.any()):
+            table[rows] += overall - table[rows].mean(0)
     return list(map(Sample.of, sources, tables, units.of_values)), units
 
 

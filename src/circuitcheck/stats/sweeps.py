@@ -1,6 +1,7 @@
 """Statistics of many parts at once: their ranks, and which stand out when so many were looked at."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,7 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     for index, gap in enumerate(gaps):
         low, high = (1, len(gap)) if caveat else (best[beyond, index], worst[-1 - beyond, index])
         rank = Interval(float((gap >= 0).sum()), float(low), float(high), sample.n, len(units), caveat=caveat)
+        rank = rank if (scale := scales[index]) is None else replace(rank, widening=float(scale.mean()))
         found.append((rank, float((worst[:, index] <= top).mean())))
     return found
 

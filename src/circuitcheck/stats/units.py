@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitcheck.stats.design import Design
+from circuitcheck.stats.design import FEWEST_UNITS, Design
 
 _MOST_SUBSETS = 500_000
 _MOST_LINKED = 0.9
@@ -32,11 +32,14 @@ class Links:
     is_level: np.ndarray
     """[group]: one level's units, not those that several have in common."""
     share: float
-    """Of all pairs of values. Measuring from the mean hides this share of the variance."""
+    """Of the pairs of values in one condition. Measuring from its mean hides this share of the variance."""
 
     @classmethod
-    def of(cls, held: Sequence[tuple[int, ...]], weights: np.ndarray) -> Links:
-        """`held` lists each unit's levels. Where there are too many, a pair counts once for each that it shares."""
+    def of(cls, held: Sequence[tuple[int, ...]], mixes: Sequence[np.ndarray]) -> Links:
+        """`held` lists each unit's levels. Where there are too many, a pair counts once for each that it shares.
+
+        `mixes` has, for each design, [unit, condition]: the share of its values that are there.
+        """
         from scipy.sparse import csr_array
 
         exact = sum(2 ** len(levels) for levels in held) <= max(_MOST_SUBSETS, 16 * len(held))
@@ -51,7 +54,7 @@ class Links:
         members = csr_array((np.ones(len(columns)), columns, starts), shape=(len(groups), len(held)))
         orders = np.array([len(subset) for subset in groups])
         links = cls(members, np.where(orders % 2, 1.0, -1.0), orders == 1, share=0)
-        return replace(links, share=float(links.variance(weights).max()))
+        return replace(links, share=max(float((links.variance(mix) / mix.sum(0)).sum()) for mix in mixes))
 
     def variance(self, pulls: np.ndarray) -> np.ndarray:
         """[unit, column] to [column]: the sum of products over each unit with itself and those it is linked to."""
@@ -89,6 +92,8 @@ class Units:
     links: Links | None = None
     factors: tuple[tuple[Links, float], ...] = ()
     """Each factor's own links, and its degrees of freedom."""
+    conditions: tuple[np.ndarray, ...] = ()
+    """With links, for each design, the fixed condition of each of its values."""
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -138,11 +143,23 @@ def units_of(designs: tuple[Design, ...]) -> Units:
         return Units(of_values, weights)
 
     names = [factor_of.get(key, "") for key in keys] + [None] * len(cells)
+    conditions = tuple(map(_conditions, designs, of_values))
+    mixes = [np.zeros((len(number), some.max() + 1)) for some in conditions]
+    for mix, units, some in zip(mixes, of_values, conditions, strict=True):
+        np.add.at(mix, (units, some), 1 / len(some))
     factors = []
     for name in dict.fromkeys(names[level] for cell in number for level in cell if names[level] is not None):
-        links = Links.of([tuple(level for level in cell if names[level] == name) for cell in number], weights)
+        links = Links.of([tuple(level for level in cell if names[level] == name) for cell in number], mixes)
         factors.append((links, links.degrees(weights)))
-    return Units(of_values, weights, Links.of(list(number), weights), tuple(factors))
+    return Units(of_values, weights, Links.of(list(number), mixes), tuple(factors), conditions)
+
+
+def _conditions(design: Design, units: np.ndarray) -> np.ndarray:
+    """Numbered from zero. A condition with few units would explain their variance away, so then none is used."""
+    number: dict[object, int] = {}
+    found = np.array([number.setdefault(each, len(number)) for each in design.conditions or [None] * design.size])
+    sizes = np.bincount(np.unique(np.c_[found, units], axis=0)[:, 0])
+    return found if sizes.min() >= FEWEST_UNITS else np.zeros_like(found)
 
 
 def _outermost(groups: Sequence[list[int]], size: int) -> list[tuple[int, ...]]:
