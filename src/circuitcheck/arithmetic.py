@@ -83,7 +83,8 @@ def _elementwise(operation: Callable[..., Any], name: str, inputs: Sequence[Any]
     result = apply(*values)
     if result.dtype == bool and name not in ("isnan", "isfinite", "isinf"):
         for each in measured:  # A comparison would turn NaN into a plain "no".
-            _ = each.values.dtype.kind == "f" and np.isnan(each.values).any() and numbers(each)
+            if each.values.dtype.kind == "f" and np.isnan(each.values).any():
+                numbers(each)
     if name in _COMPARISONS and all(each.values.dtype.kind == "f" for each in measured):
         rounding = abs(values[0] - values[1]) < roundings[0] + roundings[1]
     else:

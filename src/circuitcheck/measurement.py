@@ -102,16 +102,14 @@ class Measurement(NDArrayOperatorsMixin):
         rows, *rest = key if isinstance(key, tuple) else (key,)
         if rows is Ellipsis:
             rows, rest = slice(None), [Ellipsis, *rest]
-        if np.ndim(kept := np.arange(len(self))[np.asarray(rows) if isinstance(rows, Measurement) else rows]) == 0:
+        kept = np.arange(len(self))[np.asarray(rows) if isinstance(rows, Measurement) else rows]
+        if kept.ndim == 0:
             return self.values[key]
         if kept.ndim > 1 or (not isinstance(rows, slice) and any(np.ndim(index) for index in rest)):
             raise CircuitcheckError("choose the prompts and the parts in two steps, as in sweep[rows][:, columns]")
         some = self if isinstance(rows, slice) and rows == slice(None) else self._take(kept.tolist())
-        return (
-            some._columns(np.asarray(np.arange(self.values[0:1].size).reshape(self.shape[1:])[tuple(rest)]))
-            if rest
-            else some
-        )
+        places = np.arange(self.values[:1].size).reshape(self.shape[1:])
+        return some._columns(np.asarray(places[tuple(rest)])) if rest else some
 
     def named(self, names: Names) -> Measurement:
         """[prompt] for one name, and [prompt, part] for several."""

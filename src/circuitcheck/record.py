@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import xxhash
-from filelock import FileLock
+from filelock import SoftFileLock
 
 from circuitcheck.errors import CircuitcheckError
 from circuitcheck.files import replacing
@@ -18,6 +18,7 @@ Json = dict[str, Any]
 
 SCHEMA = 1
 MEASURED = ("pass", "refuted", "inconclusive")
+_LOCK_SECONDS = 30
 _BINDING = ("weights", "precision", "seed", "resamples")
 
 
@@ -87,7 +88,7 @@ class Record:
 def update_record(path: Path, clean: Callable[[Any], Any], change: Callable[[Record], Record]) -> None:
     """Read again under a lock, since another run may have recorded its verdicts meanwhile."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(path.with_name(f".{path.name}.lock")), replacing(path) as draft:
+    with SoftFileLock(f"{path}.lock", timeout=_LOCK_SECONDS), replacing(path) as draft:
         record = change(Record.read(path, clean))
         stored = {"schema": SCHEMA, "settings": record.settings, "verdicts": record.verdicts, "asked": record.asked}
         draft.write_text(json.dumps(stored, indent=1) + "\n", encoding="utf-8")

@@ -45,49 +45,27 @@ class References:
 
     @classmethod
     def of(cls, tokeniser: Tokeniser, prompts: PromptSet, reference: Reference) -> References:
-        tokens = tokeniser.prompts(prompts)
         source = prompts.corrupted_by(reference) if isinstance(reference, str) else reference or prompts
-        source = replace(source, bos=prompts.bos)
+        source, tokens = replace(source, bos=prompts.bos), tokeniser.prompts(prompts)
         ours = role_columns(tokeniser, prompts)
         theirs = role_columns(tokeniser, source) if isinstance(reference, PromptSet) else ours
-        frames = _frames(tokens, [ours[role] for role in ours.keys() & theirs])
-        own = tokeniser.prompts(source)
-        own_frames = _frames(own, [theirs[role] for role in ours.keys() & theirs])
+        shared = ours.keys() & theirs
+        their_frames = _frames(tokeniser.prompts(source), [theirs[role] for role in shared])
+        name, candidates = _candidates(tokeniser, source, their_frames, reference, set(tokens))
 
-        twins = [] if isinstance(reference, PromptSet) else tokeniser.twins(source)
-        candidates = [
-            _Candidate(twin, own_frames[row] if len(twin) == len(own[row]) else None, row)
-            for row, twin in enumerate(twins)
-            if twin and twin != own[row]
-        ]
-        if candidates:
-            name = f"the prompts in the column {reference!r}" if reference else "the corrupted twins"
-        elif isinstance(reference, str):
-            raise PromptError(f"{prompts.name}: the column {reference!r} holds no prompt that differs from its row's")
-        elif set(own) == set(tokens):
-            name = "the measured prompts themselves, each answer weighted equally"
-            answers = [answers.correct for answers in tokeniser.answers(source)]
-            candidates = list(map(_Candidate, own, own_frames, count(), answers))
-        else:
-            name, candidates = f"the prompts of {source.name}", list(map(_Candidate, own, own_frames, count()))
-
-        all_fit, fitness = _Fitness.of(candidates), {f: _Fitness.of(some) for f, some in _by_frame(candidates).items()}
-        fit: list[Frame | None] = []
-        for row, sequence, frame, (_, foil) in zip(prompts, tokens, frames, tokeniser.answers(prompts), strict=True):
-            if not all_fit.suits(sequence, foil):
-                answers_are = (
-                    "the same answer" if all_fit.kinds == 1 else "one of a few answers, none of them its foil,"
-                )
-                problem = (
-                    f"every prompt has {answers_are} and none has a twin" if all_fit.kinds else "no reference differs"
-                )
+        everyone = _Fitness.of(candidates)
+        lined_up = {frame: _Fitness.of(some) for frame, some in _by_frame(candidates).items()}
+        frames: list[Frame | None] = list(_frames(tokens, [ours[role] for role in shared]))
+        for index, (_, foil) in enumerate(tokeniser.answers(prompts)):
+            if not everyone.suits(tokens[index], foil):
                 raise PromptError(
-                    f"{row.place}: {problem}, so a mean or a resampled value would still carry this prompt's answer. "
-                    "Add a 'corrupted' column or prompts with the opposite answer, or pass reference= with prompts "
-                    "that lack what is being tested"
+                    f"{prompts[index].place}: {everyone.flaw}, so a mean or a resampled value would still carry this "
+                    "prompt's answer. Add a 'corrupted' column or prompts with the opposite answer, or pass reference= "
+                    "with prompts that lack what is being tested"
                 )
-            fit.append(frame if frame in fitness and fitness[frame].suits(sequence, foil) else None)
-        return cls(tokeniser, source, candidates, fit, name)
+            if frames[index] not in lined_up or not lined_up[frames[index]].suits(tokens[index], foil):
+                frames[index] = None
+        return cls(tokeniser, source, candidates, frames, name)
 
     def in_words(self, method: str) -> str:
         taken = "the mean over those" if method == "mean" else "the value on a random one of those"
@@ -160,10 +138,38 @@ class _Fitness(NamedTuple):
         answers = {each.answer for each in candidates if each.answer}
         return cls(len(answers), set().union(*answers), {each.tokens for each in candidates})
 
+    @property
+    def flaw(self) -> str:
+        if self.kinds == 0 or len(self.sequences) == 1 < self.kinds:
+            return "the only reference is the prompt itself"
+        answer = "the same answer" if self.kinds == 1 else "one of a few answers, none of them its foil,"
+        return f"every prompt has {answer} and none has a twin"
+
     def suits(self, tokens: Tokens, foil: Tokens) -> bool:
         """A prompt's own answer must be offset by its foil, or be one of many."""
         is_neutral = not 0 < self.kinds < _MANY_ANSWERS or (self.kinds > 1 and not self.answers.isdisjoint(foil))
         return is_neutral and self.sequences != {tokens}
+
+
+def _candidates(
+    tokeniser: Tokeniser, source: PromptSet, frames: Sequence[Frame], reference: Reference, measured: set[Tokens]
+) -> tuple[str, list[_Candidate]]:
+    """What they are in words, and the prompts that values may be taken from."""
+    own = tokeniser.prompts(source)
+    twins = [
+        _Candidate(twin, frames[row] if len(twin) == len(own[row]) else None, row)
+        for row, twin in enumerate([] if isinstance(reference, PromptSet) else tokeniser.twins(source))
+        if twin and twin != own[row]
+    ]
+    if twins:
+        return f"the prompts in the column {reference!r}" if reference else "the corrupted twins", twins
+    if isinstance(reference, str):
+        raise PromptError(f"{source.name}: the column {reference!r} holds no prompt that differs from its row's")
+    if set(own) != measured:
+        return f"the prompts of {source.name}", list(map(_Candidate, own, frames, count()))
+    answers = [answers.correct for answers in tokeniser.answers(source)]
+    name = "the measured prompts themselves, each answer weighted equally"
+    return name, list(map(_Candidate, own, frames, count(), answers))
 
 
 def _frames(tokens: Sequence[Tokens], roles: Sequence[list[Tokens]]) -> list[Frame]:

@@ -8,7 +8,7 @@ from circuitcheck.errors import CircuitcheckError
 
 _PACKAGE = Path(__file__).parent
 _SETTINGS_START = "[tool.pytest.ini_options]"
-_IGNORED = b"__pycache__/\n.pytest_cache/\n.*.lock\n/reports/\n/prompts/published/\n"
+_IGNORED = b"__pycache__/\n.pytest_cache/\n/reports/\n/prompts/published/\n"
 
 
 def create(folder: Path, blank: bool) -> str:

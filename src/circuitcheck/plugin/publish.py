@@ -95,7 +95,7 @@ def _write_record(collector: Collector, suite: str, results: list[Json], setting
     try:
         update_record(path, collector.privacy.clean, lambda record: record.updated(suite, results, settings, forgotten))
     except OSError as error:
-        raise CircuitcheckError(f"The verdicts could not be recorded in {path}: {error.strerror}") from None
+        raise CircuitcheckError(f"The verdicts could not be recorded in {path}: {error.strerror or error}") from None
     return f"Recorded in {path}" + (f"; forgot {', '.join(sorted(forgotten))}" if forgotten else "")
 
 
