@@ -13,6 +13,7 @@ VALUES = np.random.default_rng(0).normal(size=(12, 12, 12))
 NAMES = tuple(f"L{layer}H{head}" for layer in range(12) for head in range(12))
 SWEEP = cc.Measurement(VALUES, PROMPTS, "effect", "logits", NAMES)
 ONE = SWEEP["L0H0"]
+HALVE = cc.hook("blocks.0.hook_mlp_out", lambda activation, hook: activation / 2)
 SPREAD = np.linspace(-0.1, 0.1, 12)
 
 
@@ -179,6 +180,7 @@ def wordless(tiny):
         lambda e, m, p, sweep, top: e.above(cc.minimality(m, p, top), -99),
         lambda e, m, p, sweep, top: e.above(cc.patch_heads(m, p, top).each(), -99),
         lambda e, m, p, sweep, top: e.above(cc.attention(m, p, top[0], to="first"), -99),
+        lambda e, m, p, sweep, top: e.above(cc.patch_effect(m, p, cc.patch(top) + HALVE), -99),
         lambda e, m, p, sweep, top: e.in_top(sweep, top[:1], 11),
     ],
 )

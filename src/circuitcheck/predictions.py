@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -117,7 +119,7 @@ def _scores(
     has_hooks = any(isinstance(step, Hook) for step in interventions[0].steps)
     if has_hooks and len(interventions) > 1:
         values, origins = zip(*(_scores(model, prompts, [each], metric) for each in interventions), strict=True)
-        return np.concatenate(values, 1), origins[-1]
+        return np.concatenate(values, 1), reduce(operator.or_, origins)
     asked = query(model, prompts, interventions, corrupted)
 
     def score(logits: Any, index: int) -> float:
