@@ -89,6 +89,7 @@ def test_coverage_with_a_strong_fixed_condition(nested):
         return cc.Measurement(values, prompts)
 
     assert 0.93 <= coverage(draw) <= 0.97
+    assert "Fixed: the mix of 2 answers, whatever else" in str(prompts.design)
     assert cc.interval(values := draw(np.random.default_rng(7))).estimate == pytest.approx(values.mean())
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from circuitcheck.errors import PromptError
 from circuitcheck.prompts.rows import Prompt, column_key, gist, show_answers
-from circuitcheck.stats.design import FEWEST_UNITS, Design, Factor
+from circuitcheck.stats.design import ALL_ELSE, FEWEST_UNITS, Design, Factor
 
 WORDS = "shared words"
 _CLUSTER_COLUMN = re.compile(r"clusters?(_.+|\d+)?|.+_cluster(_id)?")
@@ -17,12 +17,13 @@ _MOST_LINKED = 0.6
 
 
 def design_of(rows: Sequence[Prompt], sampled: Sequence[str] | None) -> Design:
-    design = _stated(rows, sampled)
-    if not 1 < len({row.correct for row in rows}) < FEWEST_UNITS:
+    design, answers = _stated(rows, sampled), len({row.correct for row in rows})
+    if not 1 < answers < FEWEST_UNITS:
         return design
     # A model often favours one of a few answers, which a balanced set cancels however the rest was drawn.
     conditions = zip(design.conditions or [()] * len(rows), (row.correct for row in rows), strict=True)
-    return replace(design, conditions=list(conditions))
+    fixed = (f"the mix of {answers} answers", *(design.fixed or [ALL_ELSE])) if design.sampled else design.fixed
+    return replace(design, conditions=list(conditions), fixed=fixed)
 
 
 def _stated(rows: Sequence[Prompt], sampled: Sequence[str] | None) -> Design:

@@ -9,6 +9,7 @@ from typing import Any
 from circuitcheck.errors import CircuitcheckError
 
 FEWEST_UNITS = 5
+ALL_ELSE = "whatever else the prompts have in common"
 
 Clusters = Sequence[Any] | Mapping[str, Sequence[Any]]
 """A label for each value, or such labels for each of several factors."""
@@ -68,4 +69,4 @@ class Design:
 
     def __str__(self) -> str:
         sampled = ", ".join(map(str, self.sampled)) or "prompts, each on its own"
-        return f"Sampled: {sampled}. Fixed: {', '.join(self.fixed) or 'whatever else the prompts have in common'}."
+        return f"Sampled: {sampled}. Fixed: {', '.join(self.fixed) or ALL_ELSE}."
