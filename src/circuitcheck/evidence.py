@@ -167,9 +167,8 @@ class Evidence:
 
     def _noted(self, values: Any) -> Any:
         for size in plain_sizes(values):
-            if (
-                note := f"{size} plain numbers, not a measurement, were each taken as independent and exact."
-            ) not in self.notes:
+            note = f"{size} plain numbers, not a measurement, were each taken as independent and exact."
+            if note not in self.notes:
                 self.notes.append(note)
         for source in measurements(values):
             prompts = source.prompts

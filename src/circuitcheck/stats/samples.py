@@ -33,15 +33,12 @@ def numbers(source: Any, prompts: Any = None) -> np.ndarray:
 def samples_of(sources: Sequence[Any], clusters: Clusters | None = None) -> tuple[list[Sample], Units]:
     """Each source is an array, or a measurement, whose prompts say what was sampled."""
     tables = [numbers(source) for source in sources]
-    designs: dict[object, Design] = {}
-    keys = []
-    for source, table in zip(sources, tables, strict=True):
-        keys.append(len(table) if clusters is not None else id(getattr(source, "prompts", None) or table))
-        if clusters is not None:
-            designs[keys[-1]] = Design.of_labels(len(table), clusters)
-        else:
-            designs[keys[-1]] = source.prompts.design if hasattr(source, "prompts") else Design(len(table))
-    units = units_of(tuple(designs[key] for key in keys))
+    if clusters is None:
+        designs = [source.prompts.design if hasattr(source, "prompts") else Design(len(source)) for source in sources]
+    else:  # Sources with the same labels are on the same prompts, so they get one design.
+        by_size = {size: Design.of_labels(size, clusters) for size in set(map(len, tables))}
+        designs = [by_size[len(table)] for table in tables]
+    units = units_of(tuple(designs))
     for table, conditions in zip(tables, units.conditions, strict=False):
         # Linked units need not each hold every condition, so the gaps between conditions are taken out.
         overall = table.mean(0)
