@@ -9,9 +9,9 @@ import torch
 from peers import PEERS, batches, gathered
 
 import circuitcheck as cc
-from circuitcheck.circuits import random_head_sets
-from circuitcheck.parts import all_heads
-from circuitcheck.predictions import measure_each
+from circuitcheck.core.parts import all_heads
+from circuitcheck.measures.circuits import random_head_sets
+from circuitcheck.measures.predictions import measure_each
 from fixtures.ioi import IOI_CIRCUIT
 from fixtures.prompt_sets import prompt_set
 from fixtures.study import CIRCUIT

@@ -1,7 +1,16 @@
 """Everything that `from circuitcheck import ...` offers."""
 
-from circuitcheck.circuit import Circuit
-from circuitcheck.circuits import (
+from circuitcheck.core.circuit import Circuit
+from circuitcheck.core.errors import CircuitcheckError, ModelError, PromptError
+from circuitcheck.core.interventions import METHODS, ablate, hook, only, patch
+from circuitcheck.core.measurement import Measurement
+from circuitcheck.core.parts import parse_parts
+from circuitcheck.core.prompt import Prompt
+from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.engine.load import load_model
+from circuitcheck.evidence.evidence import Evidence
+from circuitcheck.evidence.figures import head_map, heatmap, interval_chart
+from circuitcheck.measures.circuits import (
     ablation_effect,
     chance,
     discover,
@@ -11,20 +20,11 @@ from circuitcheck.circuits import (
     sufficiency,
     untrained_logit_diff,
 )
-from circuitcheck.errors import CircuitcheckError, ModelError, PromptError
-from circuitcheck.evidence import Evidence
-from circuitcheck.figures import head_map, heatmap, interval_chart
-from circuitcheck.grids import Grid, ablation_grid, bos_grid, grid, patching_grid, score_grid
-from circuitcheck.heads import attention, attention_map, head_attribution, ov_effect, source_attribution
-from circuitcheck.interventions import METHODS, ablate, hook, only, patch
-from circuitcheck.measurement import Measurement
-from circuitcheck.models import load_model
-from circuitcheck.parts import parse_parts
-from circuitcheck.patching import patch_effect, patch_heads, patch_mlps, patch_receivers, screen
-from circuitcheck.predictions import accuracy, drop_unpatchable, logit_diff, measure, prob_diff, top_token
+from circuitcheck.measures.grids import Grid, ablation_grid, bos_grid, grid, patching_grid, score_grid
+from circuitcheck.measures.heads import attention, attention_map, head_attribution, ov_effect, source_attribution
+from circuitcheck.measures.patching import patch_effect, patch_heads, patch_mlps, patch_receivers, screen
+from circuitcheck.measures.predictions import accuracy, drop_unpatchable, logit_diff, measure, prob_diff, top_token
 from circuitcheck.prompts.load import load_prompts
-from circuitcheck.prompts.rows import Prompt
-from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.stats.intervals import Interval, interval
 from circuitcheck.stats.samples import difference, ratio, subsample_means, top_share
 

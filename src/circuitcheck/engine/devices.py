@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import torch
 
+from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.network import Network
-from circuitcheck.errors import ModelError
 
 DTYPES = {
     "float32": torch.float32,

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from circuitcheck.core.parts import Part
 from circuitcheck.engine.fills import Fills
 from circuitcheck.engine.forward import Site, Tap, is_narrowed
 from circuitcheck.engine.jobs import Variant
 from circuitcheck.engine.network import Network
 from circuitcheck.engine.packing import indices, upload
-from circuitcheck.parts import Part
 
 Masks = dict[Site, dict[int, Tensor]]
 """For each site and slot, in order, [branch, 1, width]: which units are meant."""

@@ -12,6 +12,8 @@ from cachetools import LRUCache
 from torch import Tensor
 from tqdm.auto import tqdm
 
+from circuitcheck.core.errors import ModelError
+from circuitcheck.core.parts import Part
 from circuitcheck.engine import readings, runs
 from circuitcheck.engine.devices import batch_rows, matmul_precision
 from circuitcheck.engine.fills import Means, pool_means
@@ -21,8 +23,6 @@ from circuitcheck.engine.packing import split_evenly
 from circuitcheck.engine.readout import READOUTS
 from circuitcheck.engine.store import Store, digest
 from circuitcheck.engine.workspace import Workspace
-from circuitcheck.errors import ModelError
-from circuitcheck.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
 
 _RUN_BYTES = 128_000_000

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.engine.edits import unit_masks
 from circuitcheck.engine.fills import Fills, Means, source_rows
 from circuitcheck.engine.forward import Recorder, Site, embed, forward
@@ -17,7 +18,6 @@ from circuitcheck.engine.jobs import Case, Job
 from circuitcheck.engine.network import Network
 from circuitcheck.engine.packing import Rows, Tree, indices
 from circuitcheck.engine.workspace import Workspace
-from circuitcheck.errors import CircuitcheckError
 from circuitcheck.prompts.tokens import Tokens
 
 Hook = tuple[str, Callable[..., Any]]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from circuitcheck.parts import Part
+from circuitcheck.core.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
 
 

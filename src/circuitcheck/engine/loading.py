@@ -7,11 +7,11 @@ from huggingface_hub import try_to_load_from_cache
 from transformer_lens.model_bridge import TransformerBridge
 from transformers import AutoTokenizer, PreTrainedConfig
 
+from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.devices import DTYPES, choose_device
 from circuitcheck.engine.model import Model
 from circuitcheck.engine.network import fold_value_biases, read_network
 from circuitcheck.engine.store import Store
-from circuitcheck.errors import ModelError
 
 _ARCHITECTURES = ("gpt2", "gpt_neox", "llama")
 # Other kinds of rotary embedding change with the longest prompt in the batch.

@@ -10,16 +10,16 @@ from typing import Any, TextIO
 import torch
 import xxhash
 
+from circuitcheck.core.errors import ModelError
+from circuitcheck.core.origins import ModelStamp, Origin, journal
+from circuitcheck.core.versions import versions
 from circuitcheck.engine.devices import device_name, matmul_precision
 from circuitcheck.engine.executor import Executor, Run
 from circuitcheck.engine.hooks import Step, hooked_states
 from circuitcheck.engine.network import Network, read_network
 from circuitcheck.engine.rounding import PROBE, logit_rounding
 from circuitcheck.engine.store import Store, digest
-from circuitcheck.errors import ModelError
-from circuitcheck.origins import ModelStamp, Origin, journal
 from circuitcheck.prompts.tokens import Tokeniser
-from circuitcheck.versions import versions
 
 
 class Model:

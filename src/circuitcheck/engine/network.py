@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from circuitcheck.errors import CircuitcheckError
-from circuitcheck.parts import Part
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.core.parts import Part
 
 _CACHED_FLOATS = 2**18
 _WIDENED_ROWS = 8192

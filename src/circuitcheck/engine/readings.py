@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from circuitcheck.core.parts import Part
 from circuitcheck.engine.forward import Recorder, Tap, embed, forward, is_narrowed
 from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.network import Network
 from circuitcheck.engine.packing import Rows, Tree, indices
 from circuitcheck.engine.readout import answer_directions, logit_difference
 from circuitcheck.engine.workspace import Workspace
-from circuitcheck.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
 
 

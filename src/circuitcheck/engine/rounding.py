@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.forward import Tap, embed, forward
 from circuitcheck.engine.hooks import last_states
 from circuitcheck.engine.network import Network, converted
 from circuitcheck.engine.packing import Rows, Tree
-from circuitcheck.errors import ModelError
 from circuitcheck.prompts.tokens import Tokens
 
 PROBE = "When the old ferry reached the island in 1912, Ruth told her brother that the keys to the house were"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from circuitcheck.models import DEFAULT_MODEL
+from circuitcheck.engine.load import DEFAULT_MODEL
 from circuitcheck.plugin.collector import Collector
 from circuitcheck.plugin.fixtures import evidence, model, models, prompts
 

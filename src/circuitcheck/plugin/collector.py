@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from circuitcheck.errors import CircuitcheckError
+from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.plugin.cases import SUITES, Json, conflicts, describe_case
 
 if TYPE_CHECKING:
+    from circuitcheck.evidence.record import Record
     from circuitcheck.plugin.privacy import Privacy
-    from circuitcheck.record import Record
 
 
 _PHASES = ("setup", "call", "teardown")
@@ -51,7 +51,7 @@ class Collector:
 
     @cached_property
     def record(self) -> Record:
-        from circuitcheck.record import Record
+        from circuitcheck.evidence.record import Record
 
         try:
             return Record.read(self.record_path, self.privacy.clean)

@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, TextIO, cast
 
 import pytest
 
-from circuitcheck.errors import CircuitcheckError, ModelError
-from circuitcheck.models import load_model
+from circuitcheck.core.errors import CircuitcheckError, ModelError
+from circuitcheck.engine.load import load_model
 from circuitcheck.plugin.cases import USAGE, describe_case
 
 if TYPE_CHECKING:
+    from circuitcheck.core.prompt_set import PromptSet
     from circuitcheck.engine.model import Model
-    from circuitcheck.evidence import Evidence
-    from circuitcheck.prompts.sets import PromptSet
+    from circuitcheck.evidence.evidence import Evidence
 
 _USUAL: pytest.StashKey[Model] = pytest.StashKey()
 _COUNTS: pytest.StashKey[Counter[str]] = pytest.StashKey()
@@ -57,8 +57,8 @@ def prompts(request: pytest.FixtureRequest) -> PromptSet:
 @pytest.fixture
 def evidence(request: pytest.FixtureRequest) -> Iterator[Evidence]:
     """Judges measurements against the claim, and keeps them for the report."""
-    from circuitcheck.evidence import Evidence
-    from circuitcheck.origins import keeping
+    from circuitcheck.core.origins import keeping
+    from circuitcheck.evidence.evidence import Evidence
 
     if (case := describe_case(request.node)) is None:
         pytest.fail(f"a test that uses evidence needs {USAGE}", pytrace=False)

@@ -18,7 +18,7 @@ from pytest_html.report_data import ReportData
 from pytest_html.selfcontained_report import SelfContainedReport
 from pytest_html.util import _process_css, _read_template
 
-from circuitcheck.report.sentences import VERDICT_WORDS, Json, describe_check
+from circuitcheck.evidence.sentences import VERDICT_WORDS, Json, describe_check
 
 if TYPE_CHECKING:
     from circuitcheck.plugin.collector import Collector

@@ -6,10 +6,10 @@ from typing import Any
 
 import pytest
 
-from circuitcheck.errors import CircuitcheckError
-from circuitcheck.evidence import Evidence
-from circuitcheck.record import Record
-from circuitcheck.report.sentences import Json, describe_check, listed
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.evidence.evidence import Evidence
+from circuitcheck.evidence.record import Record
+from circuitcheck.evidence.sentences import Json, describe_check, listed
 from circuitcheck.stats.samples import RESAMPLES, SEED
 
 

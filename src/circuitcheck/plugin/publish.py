@@ -13,19 +13,19 @@ from typing import TYPE_CHECKING
 
 import pytest
 
-from circuitcheck.errors import CircuitcheckError
-from circuitcheck.files import replacing
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.core.files import replacing
+from circuitcheck.core.versions import versions
+from circuitcheck.evidence.record import update_record
+from circuitcheck.evidence.sentences import Json
 from circuitcheck.plugin.cases import SUITES
 from circuitcheck.plugin.completeness import Completeness
 from circuitcheck.plugin.html import write_html
 from circuitcheck.plugin.outcomes import unmeasured
-from circuitcheck.record import update_record
 from circuitcheck.report.page import render
-from circuitcheck.report.sentences import Json
 from circuitcheck.report.summary import missing_cases
 from circuitcheck.report.terminal import Line, terminal_lines
 from circuitcheck.stats.verdicts import holm
-from circuitcheck.versions import versions
 
 if TYPE_CHECKING:
     from circuitcheck.plugin.collector import Collector

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from circuitcheck.prompts.rows import column_key
+from circuitcheck.core.prompt import column_key
 
 # Our name first, then those of auto-circuit, EAP-IG, MIB and feature-circuits.
 NAMES = {

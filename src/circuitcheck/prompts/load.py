@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from circuitcheck.errors import PromptError
+from circuitcheck.core.errors import PromptError
+from circuitcheck.core.prompt import Answer, Level, Prompt, as_it_looks, column_key
+from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.prompts.columns import MEANING, NAMES, is_header
-from circuitcheck.prompts.rows import Answer, Level, Prompt, as_it_looks, column_key
-from circuitcheck.prompts.sets import PromptSet
 from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
 from circuitcheck.prompts.templates import expand
 

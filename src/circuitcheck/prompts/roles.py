@@ -2,26 +2,19 @@
 
 import re
 from bisect import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import groupby
 
-from circuitcheck.errors import PromptError
-from circuitcheck.prompts.rows import Prompt, column_key
-from circuitcheck.prompts.sets import PromptSet
+from circuitcheck.core.circuit import Roles, role_names
+from circuitcheck.core.errors import PromptError
+from circuitcheck.core.prompt import Prompt, column_key
+from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
 
-Roles = str | Iterable[str]
 _SHIFTED = re.compile(r"(.+?)([+-]\d+)")
 _NUMBERED = re.compile(r"(.+)#(\d+)")
 _WORD = re.compile(r"\w+")
-
-
-def role_names(roles: Roles) -> tuple[str, ...]:
-    names = roles.split() if isinstance(roles, str) else list(roles) if isinstance(roles, Iterable) else []
-    if not names or not all(isinstance(name, str) for name in names):
-        raise PromptError(f"expected roles such as 'subject', 'first+2' or 'last', found {roles!r}")
-    return tuple(names)
 
 
 def positions(tokeniser: Tokeniser, prompts: PromptSet, roles: Roles) -> list[Tokens]:

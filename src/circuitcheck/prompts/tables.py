@@ -12,9 +12,9 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from circuitcheck.errors import PromptError
+from circuitcheck.core.errors import PromptError
+from circuitcheck.core.prompt import column_key
 from circuitcheck.prompts.columns import cut_prompt
-from circuitcheck.prompts.rows import column_key
 
 MAX_BYTES = 200_000_000
 MAX_PROMPTS = 1_000_000

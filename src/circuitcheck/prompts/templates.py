@@ -9,8 +9,8 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from circuitcheck.errors import PromptError
-from circuitcheck.prompts.rows import Level, column_key, gist
+from circuitcheck.core.errors import PromptError
+from circuitcheck.core.prompt import Level, column_key, gist
 from circuitcheck.prompts.tables import MAX_BYTES, MAX_CELL, Row, check_count, read_rows, read_text
 
 _SECTIONS: dict[str, type] = dict(templates=list, columns=dict, cross=dict, draw=dict, draw_per=list, seed=int)  # noqa: C408

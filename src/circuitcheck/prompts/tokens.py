@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from circuitcheck.errors import PromptError
-from circuitcheck.prompts.rows import Answer, Prompt
-from circuitcheck.prompts.sets import PromptSet
+from circuitcheck.core.errors import PromptError
+from circuitcheck.core.prompt import Answer, Prompt
+from circuitcheck.core.prompt_set import PromptSet
 
 Tokens = tuple[int, ...]
 _TOKENISE_AT_ONCE = 1024

@@ -5,8 +5,9 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader
 
-from circuitcheck.report import plots, sentences, summary
-from circuitcheck.report.sentences import Json
+from circuitcheck.evidence import sentences
+from circuitcheck.evidence.sentences import Json
+from circuitcheck.report import plots, summary
 
 _MOST_TABLE_ROWS = 2000
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitcheck.report.sentences import Json
+from circuitcheck.evidence.sentences import Json
 
 _MOST_DOTS = 2000
 _BLUE, _RED = np.array([33, 102, 172]), np.array([178, 24, 43])

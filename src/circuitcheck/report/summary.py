@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from circuitcheck.report.sentences import Json, listed
+from circuitcheck.evidence.sentences import Json, listed
 from circuitcheck.stats.verdicts import combine
 
 QUESTIONS = {

@@ -1,6 +1,6 @@
 """The verdict table that ends the terminal output."""
 
-from circuitcheck.report.sentences import VERDICT_WORDS, Json
+from circuitcheck.evidence.sentences import VERDICT_WORDS, Json
 from circuitcheck.report.summary import Claim, claims_of, findings, questions_of, warnings
 
 Line = tuple[str, dict[str, bool]]

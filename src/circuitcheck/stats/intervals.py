@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from circuitcheck.core.design import FEWEST_UNITS, Clusters
 from circuitcheck.stats.bootstrap import studentize
-from circuitcheck.stats.design import FEWEST_UNITS, Clusters
 from circuitcheck.stats.rates import Bounds, rate_bounds, rate_difference_bounds
 from circuitcheck.stats.samples import SEED, Sample, Statistic, first_mean, mean, mean_difference, samples_of
 from circuitcheck.stats.units import Units

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from circuitcheck.stats.design import FEWEST_UNITS, Design
+from circuitcheck.core.design import FEWEST_UNITS, Design
 
 _MOST_SUBSETS = 500_000
 _MOST_LINKED = 0.9

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from circuitcheck.stats.design import FEWEST_UNITS
+from circuitcheck.core.design import FEWEST_UNITS
 from circuitcheck.stats.intervals import TAIL, Interval
 from circuitcheck.stats.rates import exact_binomial
 from circuitcheck.stats.samples import RESAMPLES

@@ -1,0 +1,38 @@
+"""The `circuitcheck` command."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.engine.load import DEFAULT_MODEL
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="circuitcheck", description="Check interpretability claims with pytest.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    init = commands.add_parser("init", help="make a folder of claims to run and edit")
+    init.add_argument("folder", type=Path)
+    init.add_argument("--blank", action="store_true", help="one example claim, instead of the pronoun suite")
+    prompts = commands.add_parser("prompts", help="show how a prompt file is read, and how the model does on it")
+    prompts.add_argument("file", type=Path)
+    prompts.add_argument("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
+    prompts.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda when present)")
+    prompts.add_argument("--no-bos", action="store_true", help="do not prepend the BOS token")
+    options = parser.parse_args(argv)
+
+    try:
+        if options.command == "init":
+            from circuitcheck.cli.scaffold import create
+
+            print(create(options.folder, options.blank))
+        else:
+            from circuitcheck.cli.preview import preview
+
+            for line in preview(options.file, options.model, options.device, bos=not options.no_bos):
+                print(line, flush=True)
+    except (CircuitcheckError, OSError) as error:
+        print(f"circuitcheck: {error}", file=sys.stderr)
+        return 1
+    return 0

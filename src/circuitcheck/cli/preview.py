@@ -1,0 +1,45 @@
+"""`circuitcheck prompts`: how a file is read, and how the model does on it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+from circuitcheck.core.prompt import show_answers
+from circuitcheck.engine.load import load_model
+from circuitcheck.measures.predictions import accuracy, logit_diff, prob_diff
+from circuitcheck.prompts.load import load_prompts
+from circuitcheck.stats.intervals import interval
+
+_SHOWN = 3
+
+
+def preview(file: Path, model_name: str, device: str | None, bos: bool) -> Iterator[str]:
+    prompts = load_prompts(file, bos=bos)
+    first = prompts[0]
+    optional = [name for name in ("corrupted", "cluster") if any(getattr(row, name) for row in prompts)]
+    yield f"{len(prompts)} prompts. {prompts.design}"
+    if prompts.repeats:
+        yield f"{prompts.repeats} repeat an earlier prompt and are resampled with it"
+    yield "Columns: " + ", ".join(["prompt", "correct", "incorrect", *optional, *first.columns, *first.token_roles])
+
+    model = load_model(model_name, device=device)
+    tokeniser = model.tokeniser
+    answers = [
+        [show_answers(tuple(map(tokeniser.decode, side))) for side in pair] for pair in tokeniser.answers(prompts)
+    ]
+    yield f"\nTokens ({'BOS prepended' if bos else 'no BOS'}):"
+    for tokens, (correct, incorrect) in zip(tokeniser.prompts(prompts)[:_SHOWN], answers, strict=False):
+        yield f"  {[tokeniser.decode(token) for token in tokens]} -> {correct!r}, not {incorrect!r}"
+    if all(row.corrupted for row in prompts):
+        problems = [(row, why) for row, why in zip(prompts, tokeniser.pair_problems(prompts), strict=True) if why]
+        yield f"{len(prompts) - len(problems)} of {len(prompts)} pairs can be patched"
+        yield from (f"  {row.place}: {why}" for row, why in problems[:_SHOWN])
+
+    right, wrong = (Counter(side) for side in zip(*answers, strict=True))
+    yield f"\nBalance ({len(right | wrong)} different answers):"
+    for answer, _ in (right + wrong).most_common(6):
+        yield f"  {answer!r}: correct {right[answer]} times, incorrect {wrong[answer]} times"
+
+    yield f"\nBaseline of {model.name}:"
+    for values in (measure(model, prompts) for measure in (logit_diff, prob_diff, accuracy)):
+        yield f"  {values.label}: {interval(values)}"

@@ -1,0 +1,1 @@
+"""Plain values that every other room shares: parts, circuits, interventions, prompts and measurements."""

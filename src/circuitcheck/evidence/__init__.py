@@ -1,0 +1,1 @@
+"""Measurements compared with claims, as typed results; and the record of verdicts."""

@@ -1,0 +1,215 @@
+"""One comparison with a bar, as plain JSON. docs/formats.md lists the fields."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.core.measurement import Measurement
+from circuitcheck.evidence.bars import Bar
+from circuitcheck.measures.circuits import Chance
+from circuitcheck.measures.grids import Grid
+from circuitcheck.stats.intervals import Interval, interval
+from circuitcheck.stats.samples import Statistic, mean
+from circuitcheck.stats.sweeps import rank_intervals
+from circuitcheck.stats.verdicts import Region, against_chance, combine
+
+Json = dict[str, Any]
+
+# Float32 rounding can carry a mean across the edge of its last printed digit.
+_ROUNDING = 2e-5
+
+
+def measurements(values: Any) -> list[Measurement]:
+    return [source for source in _sources(values) if isinstance(source, Measurement)]
+
+
+def plain_sizes(values: Any) -> list[int]:
+    """The lengths of any arrays among them, which say nothing of their prompts."""
+    return [len(source) for source in _sources(values) if np.ndim(source) and not isinstance(source, Measurement)]
+
+
+def shown(values: Any, label: str | None = None) -> Json:
+    """An estimate with its interval, its per-prompt points, and its parts, but no verdict."""
+    return _described(values, interval(values), label)
+
+
+def estimated(values: Any, label: str) -> Json:
+    return _row(interval(values), label)
+
+
+def compared(values: Any, region: Region, label: str | None, detail: bool = True) -> Json:
+    found, statistic = interval(values), mean(values)
+    verdict = region.judge(found.low, found.high)
+    described = _described(values, found, label) if detail else _row(found, label or statistic.label)
+    check = described | {
+        "kind": "interval",
+        "unit": statistic.unit,
+        "bar": [_number(region.low), _number(region.high)],
+        "verdict": verdict,
+        "p": region.p_value(found),
+        "needed": region.units_needed(found) if verdict == "inconclusive" else None,
+    }
+    if verdict == "inconclusive" and region.judge(found.low + found.rounding, found.high - found.rounding) != verdict:
+        check = _withheld(check, "the model's rounding could decide this; run it at a higher --precision")
+    return _withheld(check, _selection(values))
+
+
+def across(grid: Grid, bar: Bar, label: str | None, negated: bool = False) -> Json:
+    """Every cell must pass. The check takes its figures from the cell that decides it."""
+    units = {mean(values).unit for values in grid.cells.values()}
+    cells = []
+    for chosen, values in grid.cells.items():
+        region, missing = bar.in_grid(mean(values).unit, units)
+        cell = _withheld(compared(values, region, None, detail=False), missing)
+        cell["choices"] = dict(zip(grid.choices, map(_option, chosen), strict=True))
+        cells.append(inverted(cell) if negated else cell)
+    label = label or cells[0]["label"]
+    return deciding(cells) | {"kind": "grid", "label": label, "cells": cells, "flips": _flips(cells)}
+
+
+def inverted(check: Json) -> Json:
+    """For a negative control: it passes if the check, though it could have, did not."""
+    verdict = "inconclusive" if check.get("caveat") else "refuted" if check["verdict"] == "pass" else "pass"
+    return check | {"verdict": verdict, "negated": True, "p": None, "needed": None}
+
+
+def reproduced(measured: Any, published: str, label: str | None) -> Json:
+    """Compare with a figure as it was printed: "0.1074", "75%", or text such as a token."""
+    if not isinstance(published, str):
+        raise CircuitcheckError(f"give the published figure as text, '{published}', so that its precision is known")
+    label = label or getattr(measured, "label", "value")
+    check: Json = {"kind": "figure", "label": label, "published": published, "low": None, "high": None}
+    if isinstance(measured, str):
+        verdict = "pass" if measured == published else "refuted"
+        return check | {"estimate": None, "n": 1, "measured": measured, "verdict": verdict}
+    try:
+        printed = Decimal(published.replace("−", "-").removesuffix("%"))
+        digits = -int(printed.as_tuple().exponent)
+    except (InvalidOperation, ValueError):
+        raise CircuitcheckError(f"cannot read the published figure {published!r} as a number") from None
+    check |= shown(measured, label) if np.ndim(measured) else {"estimate": _number(measured), "n": 1}
+    if (estimate := check["estimate"]) is None:
+        raise CircuitcheckError(f"{label}: the measured value is NaN or infinite")
+    scale, suffix = (100, "%") if published.endswith("%") else (1, "")
+    step = 10.0**-digits / scale
+    miss, rounding = abs(estimate - float(printed) / scale) - step / 2, check.get("rounding", 0)
+    check |= {"measured": f"{estimate * scale:.{max(digits, 0) + 1}f}{suffix}", "caveat": None}
+    if rounding > step and miss <= rounding:
+        return check | {"verdict": "inconclusive", "caveat": "the model's rounding is coarser than the printed figure"}
+    return check | {"verdict": "pass" if miss <= min(_ROUNDING, step / 5) else "refuted"}
+
+
+def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[Json]:
+    columns = [sweep.names.index(name) for name in names]
+    groups = {group: rank_intervals(some, columns, top) for group, some in _groups(sweep)}
+    region = Region(high=top + 0.5)
+    for index, (found, share) in enumerate(rank_intervals(sweep, columns, top)):
+        own = sweep[names[index]]
+        check = _row(found, f"rank of {names[index]} by {sweep.label}") | {
+            "kind": "rank",
+            "bar": [None, region.high],
+            "verdict": "inconclusive" if found.caveat else region.judge(found.low, found.high),
+            "share": share,
+            "parts": [_row(ranks[index][0], group) for group, ranks in groups.items()],
+            "table": _points(own) | {"label": own.label},
+        }
+        yield _withheld(check, _selection(own))
+
+
+def beyond_chance(result: Chance, label: str | None) -> Json:
+    check, null = shown(result.drop, label), result.null.tolist()
+    verdict, p, as_good = against_chance(check["estimate"], null, check["rounding"])
+    check |= {"kind": "chance", "verdict": verdict, "p": p, "as_good": as_good, "null": null}
+    return _withheld(check, _selection(result.drop) or (check["caveat"] if verdict == "pass" else None))
+
+
+def deciding(checks: list[Json]) -> Json:
+    """The check with the worst verdict, and among those the weakest evidence."""
+    verdict = combine(check["verdict"] for check in checks)
+    return max((check for check in checks if check["verdict"] == verdict), key=lambda check: check.get("p") or 0)
+
+
+def _selection(values: Any) -> str | None:
+    for source in measurements(values):
+        for choice in source.origin.choices:
+            if not choice.seen.isdisjoint(source.prompts.identities):
+                return (
+                    f"the parts were chosen from {choice.among} by their results on these same prompts, which flatters "
+                    "them; use discover(sweep, count), which holds prompts back to test them on"
+                )
+    return None
+
+
+def _withheld(check: Json, reason: str | None) -> Json:
+    return check | {"verdict": "inconclusive", "caveat": reason, "p": None, "needed": None} if reason else check
+
+
+def _sources(values: Any) -> list[Any]:
+    each = values.cells.values() if isinstance(values, Grid) else [values]
+    return [source for some in each for source in _inputs(some)]
+
+
+def _inputs(values: Any) -> tuple[Any, ...]:
+    return values.inputs if isinstance(values, Statistic) else (values,)
+
+
+def _described(values: Any, found: Interval, label: str | None) -> Json:
+    statistic = mean(values)
+    row = _row(found, label or statistic.label) | {"unit": statistic.unit}
+    row["caveat"] = row["caveat"] or _selection(values)
+    row["parts"] = [estimated(some, group) for group, some in _groups(values)]
+    if not isinstance(values, Statistic):
+        return row | {"table": _points(values) | {"label": row["label"]}, "has_points": True}
+    inputs = [source for source in measurements(values) if source.values.ndim == 1]
+    return row | {"inputs": [shown(source, f"{source.label} ({source.prompts.name})") for source in inputs]}
+
+
+def _row(found: Interval, label: str) -> Json:
+    numbers = {name: _number(getattr(found, name)) for name in ("estimate", "low", "high")}
+    others = {name: getattr(found, name) for name in ("n", "units", "caveat", "rounding", "widening")}
+    return {"label": label, **numbers, **others}
+
+
+def _points(values: Any) -> Json:
+    numbers = [float(f"{value:.6g}") for value in np.asarray(values, float).tolist()]
+    if isinstance(values, Measurement):
+        return {"name": values.prompts.name, "prompts": values.prompts.texts, "values": numbers}
+    return {"name": "values", "prompts": [f"value {index + 1}" for index in range(len(numbers))], "values": numbers}
+
+
+def _groups(values: Any) -> Iterator[tuple[str, Any]]:
+    """The same quantity within each group of the prompts' breakdown column."""
+    sources = _inputs(values)
+    columns = {source.prompts.breakdown if isinstance(source, Measurement) else None for source in sources}
+    if len(columns) == 1 and (column := columns.pop()):
+        groups = set.intersection(*(set(source.prompts.column(column)) for source in sources))
+        for group in sorted(groups) if len(groups) > 1 else ():
+            some = tuple(source.where(**{column: group}) for source in sources)
+            yield f"{column}: {group}", replace(values, inputs=some) if isinstance(values, Statistic) else some[0]
+
+
+def _flips(cells: list[Json]) -> list[Json]:
+    """Choices that, with all else equal, decide whether a cell passes; most decisive first."""
+    found = []
+    for choice in cells[0]["choices"]:
+        rivals: dict[tuple[str, ...], list[Json]] = {}
+        for cell in cells:
+            rivals.setdefault(tuple(v for k, v in cell["choices"].items() if k != choice), []).append(cell)
+        split = [same for same in rivals.values() if len({cell["verdict"] == "pass" for cell in same}) == 2]
+        failing = dict.fromkeys(cell["choices"][choice] for same in split for cell in same if cell["verdict"] != "pass")
+        if split:
+            found.append({"choice": choice, "flipped": len(split), "of": len(rivals), "fails_with": list(failing)})
+    return sorted(found, key=lambda flip: -flip["flipped"] / flip["of"])
+
+
+def _option(value: Any) -> str:
+    return ("on" if value else "off") if isinstance(value, bool) else str(value)
+
+
+def _number(value: float) -> float | None:
+    return float(value) if math.isfinite(value) else None

@@ -1,0 +1,200 @@
+"""The `evidence` fixture: it judges measurements against a claim and keeps what the report needs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import xxhash
+
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.core.measurement import Measurement
+from circuitcheck.core.origins import Journal, Origin
+from circuitcheck.core.parts import Names
+from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.evidence.bars import Amount, Bar, finite
+from circuitcheck.evidence.checks import (
+    Json,
+    across,
+    beyond_chance,
+    compared,
+    deciding,
+    inverted,
+    measurements,
+    plain_sizes,
+    ranked,
+    reproduced,
+    shown,
+)
+from circuitcheck.evidence.sentences import describe_check
+from circuitcheck.measures.circuits import Chance
+from circuitcheck.measures.grids import Grid
+from circuitcheck.stats.samples import mean
+from circuitcheck.stats.verdicts import Region, combine
+
+
+@dataclass(frozen=True, repr=False)
+class Finding:
+    """True only for a pass. Join several with `&`, which, unlike `and`, measures them all."""
+
+    evidence: Evidence
+    checks: tuple[Json, ...]
+
+    @property
+    def verdict(self) -> str:
+        return combine(check["verdict"] for check in self.checks)
+
+    def __bool__(self) -> bool:
+        self.evidence.last_was_false = self.verdict != "pass"
+        return self.verdict == "pass"
+
+    def __and__(self, other: Finding) -> Finding:
+        return Finding(self.evidence, self.checks + other.checks)
+
+    def __repr__(self) -> str:
+        return "\n".join(map(describe_check, self.checks))
+
+
+class Evidence:
+    """Every comparison made here counts toward the verdict, whether or not the test asserts it.
+
+    `values` is a measurement, a 1-D array, a `difference` or `ratio`, a grid, or a dict of these, which must all hold.
+    """
+
+    def __init__(self, is_control: bool = False) -> None:
+        self.checks: list[Json] = []
+        self.context: list[Json] = []
+        self.notes: list[str] = []
+        self.figures: list[Json] = []
+        self.sets: list[Json] = []
+        self.journal = Journal()
+        self.last_was_false = False
+        self._is_control = is_control
+        self._origin = Origin()
+        self._prompts: set[str] = set()
+
+    def above(self, values: Any, bar: Amount = 0, *, label: str | None = None) -> Finding:
+        return self._compare(values, Bar(bar, lambda low: Region(low=low)), label)
+
+    def below(self, values: Any, bar: Amount = 0, *, label: str | None = None) -> Finding:
+        return self._compare(values, Bar(bar, lambda high: Region(high=high)), label)
+
+    def within(self, values: Any, margin: Amount, *, of: float = 0, label: str | None = None) -> Finding:
+        """For "no effect": the whole interval lies within ±margin. An interval that merely includes 0 is not enough."""
+
+        def around(margin: float) -> Region:
+            if not margin > 0:
+                raise CircuitcheckError(f"the margin must be above 0, found {margin}")
+            return Region(finite(of) - margin, of + margin)
+
+        return self._compare(values, Bar(margin, around), label)
+
+    def reproduces(self, measured: Any, published: str | Mapping[str, str], *, label: str | None = None) -> Finding:
+        """The mean comes out as printed, to the printed precision. With a dict, `measured[name]` does for each."""
+        wanted: list[tuple[Any, str, str | None]]
+        if isinstance(published, Mapping):
+            wanted = [(measured[name], figure, _joined(label, name)) for name, figure in published.items()]
+        else:
+            wanted = [(measured, published, label)]
+        return self._keep([reproduced(self._noted(values), figure, name) for values, figure, name in wanted])
+
+    def in_top(self, sweep: Measurement, names: Names, count: int) -> Finding:
+        """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest in 97.5% of resamples."""
+        if not 0 < count < len(sweep.names):
+            raise CircuitcheckError(f"cannot take the top {count} of {len(sweep.names)}")
+        return self._keep(list(ranked(self._noted(sweep), sweep.known(names), count)))
+
+    def beats_chance(self, result: Chance, *, label: str | None = None) -> Finding:
+        """Ablating the heads lowers the logit difference more than ablating random ones does, at p ≤ 0.025."""
+        self._noted(result.drop)
+        return self._keep([beyond_chance(result, label)])
+
+    def not_above(self, values: Any, bar: Amount = 0, *, label: str | None = None) -> Finding:
+        """For negative controls: no value, nor any cell of a grid, passes `above`. To claim no effect, use `within`."""
+        self._require_control("not_above")
+        return self._compare(values, Bar(bar, lambda low: Region(low=low)), label, negated=True)
+
+    def rejects(self, finding: Finding) -> Finding:
+        """For negative controls: turns any finding around, so that each of its comparisons must not pass."""
+        self._require_control("rejects")
+        for check in finding.checks:
+            check.update(inverted(check))
+        return finding
+
+    def show(self, values: Any, *, label: str | None = None) -> None:
+        """Put an estimate and its interval in the report, with no bearing on the verdict."""
+        self.context += [shown(self._noted(each), name) for name, each in _named(values, label)]
+
+    def note(self, text: str) -> None:
+        self.notes.append(str(text))
+
+    def figure(self, figure: Json) -> None:
+        self.figures.append(figure)
+
+    def summary(self) -> Json:
+        """The verdict, with the figures of the check that decides it."""
+        worst = deciding(self.checks)
+        p_values = [check.get("p") for check in self.checks]
+        return {
+            **{key: worst[key] for key in ("verdict", "estimate", "low", "high", "n")},
+            # All parts must hold, so the largest p-value is the claim's (an intersection-union test).
+            "p": None if None in p_values else max(p for p in p_values if p is not None),
+            **{key: getattr(self, key) for key in ("checks", "context", "notes", "figures", "sets")},
+            "models": [asdict(stamp) for stamp in dict.fromkeys([*self._origin.models, *self.journal.models])],
+            "methods": list(self._origin.methods),
+            "prompts_checksum": xxhash.xxh3_64_hexdigest(" ".join(sorted(self._prompts)).encode()),
+        }
+
+    def _require_control(self, method: str) -> None:
+        if not self._is_control:
+            raise CircuitcheckError(f"{method} is for claims whose id starts with 'control-'; use within or below")
+
+    def _compare(self, values: Any, bar: Bar, label: str | None, negated: bool = False) -> Finding:
+        def check(each: Any, name: str | None) -> Json:
+            if isinstance(each, Grid):
+                return across(each, bar, name, negated)
+            found = compared(each, bar.of(mean(each).unit), name)
+            return inverted(found) if negated else found
+
+        return self._keep([check(self._noted(each), name) for name, each in _named(values, label)])
+
+    def _keep(self, checks: list[Json]) -> Finding:
+        if not checks:
+            raise CircuitcheckError("there is nothing to compare: the dict is empty")
+        self.checks += checks
+        return Finding(self, tuple(checks))
+
+    def _noted(self, values: Any) -> Any:
+        for size in plain_sizes(values):
+            note = f"{size} plain numbers, not a measurement, were each taken as independent and exact."
+            if note not in self.notes:
+                self.notes.append(note)
+        for source in measurements(values):
+            prompts = source.prompts
+            facts = {"name": prompts.name, "n": len(prompts), "dropped": prompts.dropped, "repeats": prompts.repeats}
+            facts["bos"] = "varied" if isinstance(values, Grid) and "bos" in values.choices else prompts.bos
+            facts["design"] = str(prompts.design)
+            if facts not in self.sets:
+                self.sets.append(facts)
+            self._origin |= source.origin
+            self._prompts.add(_fingerprint(prompts))
+        return values
+
+
+def _fingerprint(prompts: PromptSet) -> str:
+    rows = sorted(repr((row.text, row.correct, row.incorrect, row.corrupted, row.cluster)) for row in prompts)
+    return xxhash.xxh3_64_hexdigest(ascii((rows, prompts.bos, prompts.sampled)).encode())
+
+
+def _named(values: Any, label: str | None) -> Iterator[tuple[str | None, Any]]:
+    if not isinstance(values, Mapping):
+        yield label, values
+        return
+    for name, each in values.items():
+        own = label or getattr(next(iter(each.cells.values())) if isinstance(each, Grid) else each, "label", "")
+        yield from _named(each, own if own.startswith(str(name)) else f"{name}: {own}".removesuffix(": "))
+
+
+def _joined(label: str | None, name: str) -> str:
+    return f"{label}: {name}" if label else name

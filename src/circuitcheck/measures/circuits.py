@@ -1,0 +1,192 @@
+"""Questions about a circuit: is it special, is it enough, is it needed, does it hold on new prompts?"""
+
+from __future__ import annotations
+
+import math
+import random
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from circuitcheck.core.circuit import Circuit, Parts, Roles
+from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.core.interventions import Reference, ablate, only, patch
+from circuitcheck.core.measurement import Measurement
+from circuitcheck.core.parts import Part
+from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.measures.patching import patch_effect
+from circuitcheck.measures.predictions import Metric, measure, measure_each
+from circuitcheck.measures.queries import checked_heads, plain_items
+from circuitcheck.stats.samples import SEED, Statistic, ratio
+
+if TYPE_CHECKING:
+    from circuitcheck.engine.model import Model
+
+RANDOM_SETS = 199
+_NOTHING = Circuit.of(())
+
+
+def ablation_effect(
+    model: Model,
+    prompts: PromptSet,
+    parts: Parts,
+    method: str = "zero",
+    *,
+    at: Roles | None = None,
+    reference: Reference = None,
+    metric: Metric = "logit",
+) -> Measurement:
+    """The metric with the parts ablated, minus without."""
+    edit = ablate(parts, method, at=at, reference=reference)
+    return (measure(model, prompts, metric, edit) - measure(model, prompts, metric)).labelled(f"change with {edit}")
+
+
+@dataclass(frozen=True)
+class Chance:
+    drop: Measurement
+    """How much ablating the heads lowers the logit difference."""
+    null: np.ndarray
+    """[random set]: the mean of the same for each random set."""
+
+
+def chance(
+    model: Model,
+    prompts: PromptSet,
+    heads: Parts,
+    method: str = "zero",
+    *,
+    at: Roles | None = None,
+    reference: Reference = None,
+    sets: int = RANDOM_SETS,
+    seed: int = SEED,
+) -> Chance:
+    """Ablate the heads, and `sets` other sets with as many heads in the same layers, at the same roles."""
+    circuit = Circuit(heads, at)
+    edit, roles = ablate(circuit, method, reference=reference), [where for _, where in sorted(circuit.members)]
+    drawn = random_head_sets(checked_heads(model, circuit.parts), model.n_heads, sets, seed)
+    rivals = [edit.on(Circuit.of(zip(parts, roles, strict=True))) for parts in drawn]
+    drops = measure(model, prompts, "logit") - measure_each(model, prompts, "logit", [edit, *rivals])
+    return Chance(drops[:, 0].labelled(f"drop with {edit}"), drops.mean()[1:])
+
+
+def random_head_sets(heads: tuple[Part, ...], n_heads: int, count: int, seed: int) -> list[tuple[Part, ...]]:
+    """Distinct sets other than `heads`. They may overlap it: leaving those out would make the p-value too small."""
+    per_layer = sorted(Counter(head.layer for head in heads).items())
+    others = math.prod(math.comb(n_heads, size) for _, size in per_layer) - 1
+    if others < count:
+        raise CircuitcheckError(
+            f"only {others} other sets have as many heads in the same layers, not {count}; pass sets={others} "
+            "(a pass needs at least 39), or rank single heads with evidence.in_top"
+        )
+    generator, drawn = random.Random(seed), dict.fromkeys([tuple(sorted(heads))])
+    while len(drawn) <= count:
+        units = [(layer, sorted(generator.sample(range(n_heads), size))) for layer, size in per_layer]
+        drawn[tuple(Part(layer, "z", unit) for layer, chosen in units for unit in chosen)] = None
+    return list(drawn)[1:]
+
+
+def sufficiency(
+    model: Model,
+    prompts: PromptSet,
+    circuit: Parts,
+    method: str = "mean",
+    *,
+    reference: Reference = None,
+    metric: Metric = "logit",
+) -> Statistic:
+    """The share of the behaviour that the circuit keeps when it runs alone: (circuit − empty) / (intact − empty).
+
+    "Empty" is the run with the circuit ablated too, so whatever survives every ablation is credited to no circuit.
+    """
+    alone = only(circuit, method, reference=reference)
+    intact, kept, empty = (measure(model, prompts, metric, each) for each in (None, alone, alone.on(_NOTHING)))
+    share = ratio((kept - empty).labelled("circuit − empty"), (intact - empty).labelled("intact − empty"))
+    return replace(share, label=f"share of the {intact.label} kept with {alone}")
+
+
+def necessity(
+    model: Model,
+    prompts: PromptSet,
+    circuit: Parts,
+    method: str = "mean",
+    *,
+    reference: Reference = None,
+    metric: Metric = "logit",
+) -> Statistic:
+    """The share of the behaviour that is lost without the circuit: (intact − without) / (intact − empty)."""
+    circuit = Circuit(circuit)
+    edit, emptied = (
+        ablate(circuit, method, reference=reference),
+        only(circuit, method, reference=reference).on(_NOTHING),
+    )
+    intact, without, empty = (measure(model, prompts, metric, each) for each in (None, edit, emptied))
+    share = ratio((intact - without).labelled("intact − without it"), (intact - empty).labelled("intact − empty"))
+    return replace(share, label=f"share of the {intact.label} lost with {edit}")
+
+
+def minimality(
+    model: Model,
+    prompts: PromptSet,
+    circuit: Parts,
+    method: str = "mean",
+    *,
+    reference: Reference = None,
+    metric: Metric = "logit",
+    parts: Parts | None = None,
+) -> dict[str, Measurement]:
+    """For each of its parts, or of those in `parts`, how much the circuit, running alone, loses without it."""
+    circuit = Circuit(circuit)
+    alone, tested = only(circuit, method, reference=reference), Circuit(circuit if parts is None else parts).parts
+    scores = measure_each(model, prompts, metric, [alone, *(alone.on(circuit.without(part)) for part in tested)])
+    label = f"loss without it, with {alone}"
+    return {str(part): (scores[:, 0] - scores[:, at]).labelled(label) for at, part in enumerate(tested, 1)}
+
+
+def restored_share(model: Model, prompts: PromptSet, parts: Parts, *, at: Roles | None = None) -> Statistic:
+    """The share of the gap between the corrupted and the clean run that restoring the parts together closes."""
+    edit = patch(parts, at=at)
+    gap = measure(model, prompts, "logit") - measure(model, prompts, "logit", corrupted=True)
+    share = ratio(patch_effect(model, prompts, edit), gap.labelled("clean − corrupted logit difference"))
+    return replace(share, label=f"share of the gap closed with {edit}")
+
+
+@dataclass(frozen=True)
+class Discovery:
+    parts: list[str]
+    """Best first."""
+    held_out: PromptSet
+    """Prompts that share no cluster or other sampled level with those that chose them."""
+
+
+def discover(scores: Measurement, count: int, *, test_on: PromptSet | None = None, seed: int = SEED) -> Discovery:
+    """Pick the `count` best heads on one of the prompts' `halves`, and hand back the other to test them on.
+
+    `test_on` is the whole set, if `scores` was measured on a subset or on `halves()[0]`.
+    """
+    whole = test_on or scores.prompts
+    first, second = whole.halves(seed)
+    return Discovery(scores.on(first).top(count), second.named(f"{whole.name}, held-out half"))
+
+
+def untrained_logit_diff(model: Model, prompts: PromptSet, networks: int = 8, seed: int = SEED) -> Measurement:
+    """Logit difference under random weights, for a negative control.
+
+    One random network can favour an answer on every prompt, by luck. So the clusters are shared out among several
+    networks, and the networks become the clusters.
+    """
+    number = {cluster: index % networks for index, cluster in enumerate(sorted(set(prompts.clusters)))}
+    network_of = np.array([number[cluster] for cluster in prompts.clusters])
+    values = np.zeros(len(prompts))
+    for network in sorted(set(number.values())):
+        share = np.flatnonzero(network_of == network)
+        executor = model.executor.randomised(seed * networks + network)
+        values[share] = executor.scores(plain_items(model, prompts.take(share)), None, "logit")[:, 0]
+    # The networks are the sample here; what the prompts share is no source of a preference.
+    rows = (
+        replace(row, columns={**row.columns, "network": str(at)}) for row, at in zip(prompts, network_of, strict=True)
+    )
+    shared_out = replace(prompts, rows=tuple(rows)).sampling("network")
+    label = "logit difference with random weights"
+    return Measurement(values, shared_out, label, "logits", rounding=model.rounding, origin=model.origin)

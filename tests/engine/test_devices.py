@@ -1,0 +1,142 @@
+"""Loading, devices and memory. The tests marked `gpu` need CUDA and no download: `make test-gpu`."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from helpers import ARCHITECTURES, assert_close
+
+import circuitcheck as cc
+from circuitcheck.engine import devices, runs
+from circuitcheck.engine.fills import Means, pool_means
+from circuitcheck.engine.readout import READOUTS
+from circuitcheck.engine.workspace import Workspace
+from circuitcheck.measures.queries import query
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    def pretend(count):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: count > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: count)
+
+    return pretend
+
+
+def test_cuda_when_present_and_never_mps(gpus, monkeypatch):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    gpus(0)
+    assert devices.choose_device(None) == "cpu"
+    with pytest.raises(cc.ModelError, match="sees 0 CUDA GPUs"):
+        cc.load_model(device="cuda")
+    gpus(1)
+    assert devices.choose_device(None) == "cuda"
+
+
+def test_workers_get_their_own_gpu_and_a_share_of_the_cores(gpus, monkeypatch):
+    threads = []
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(12), raising=False)
+    gpus(2)
+    assert [devices.worker_device(None, worker, 3) for worker in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
+    assert threads == [4, 4, 4]
+
+
+def test_batches_halve_until_they_fit(tiny_folder, tiny, mixed, monkeypatch):
+    model, real, tried = cc.load_model(tiny_folder("gpt2"), device="cpu"), runs.edited_states, []
+    expected = cc.patch_heads(tiny, mixed)
+
+    def limited(space, *args):
+        tried.append(space.rows)
+        if space.rows > limit:
+            raise torch.OutOfMemoryError
+        return real(space, *args)
+
+    monkeypatch.setattr(runs, "edited_states", limited)
+    limit = tried_first = devices.batch_rows(model.executor.network) // 4
+    assert_close(cc.patch_heads(model, mixed), expected, 1e-5)
+    assert tried == [tried_first * 4, tried_first * 2, tried_first]
+    model.executor._rows = None
+
+    def runs_out_once(logits, prompt):
+        if prompt.row is mixed[3] and tried:
+            tried.clear()
+            raise torch.OutOfMemoryError
+        return mixed.rows.index(prompt.row)
+
+    assert list(cc.measure(model, mixed, runs_out_once)) == list(range(10))
+    limit = 0
+    with pytest.raises(cc.ModelError, match="too little free memory"):
+        cc.logit_diff(model, mixed, cc.ablate("L0H0"))
+
+
+@pytest.mark.parametrize(
+    "edit", [cc.patch("L0H1 L1MLP"), cc.ablate("L1H1", "mean"), cc.only({"last": "L2H0"}, "resample")], ids=str
+)
+def test_the_engine_never_reads_from_the_device(tiny, mixed, edit):
+    """The meta device holds no data, so waiting for a value, or mixing in a host tensor, raises."""
+    space = Workspace(tiny.executor.network.map(lambda tensor: tensor.to("meta")), 64)
+    asked = query(tiny, mixed, [edit] * 2)
+    (cases, answers, _), job = zip(*asked.items, strict=True), asked.job
+    means = pool_means(space, job.pools, job.sites("mean")) if job.pools else Means()
+    states = runs.edited_states(space, cases, job, means)
+    assert {readout(space.network, states, answers).shape[:2] for readout in READOUTS.values()} == {(10, 2)}
+    assert cc.engine.readings.survey(space, cases, answers).written.shape == (10, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"model_type": "mamba"}, "its architecture is 'mamba'"),
+        ({"model_type": "llama", "rope_scaling": {"rope_type": "dynamic"}}, "'dynamic' rotary"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "its architecture is 'mine'"),
+        ({"model_type": "gpt2"}, "cannot load the model"),
+    ],
+)
+def test_what_cannot_be_run_exactly_is_refused_and_no_code_is_run(tmp_path, config, message):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    with pytest.raises(cc.ModelError, match=message):
+        cc.load_model(tmp_path)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_that_the_engine_would_get_wrong_is_refused(tiny_folder, monkeypatch):
+    monkeypatch.setattr(cc.engine.network, "_tanh_gelu", torch.relu)
+    with pytest.raises(cc.ModelError, match="the engine and TransformerLens differ"):
+        cc.load_model(tiny_folder("gpt2"))
+
+
+def test_half_precision_is_used_only_when_asked(tiny_folder, tiny, mixed):
+    half = cc.load_model(tiny_folder("gpt2"), device="cpu", precision="bfloat16")
+    edit = cc.ablate("L1H0", "mean")
+    assert 1e-4 < abs(np.asarray(cc.logit_diff(half, mixed, edit) - cc.logit_diff(tiny, mixed, edit))).max() < 0.3
+
+
+@pytest.mark.gpu
+@needs_cuda
+@pytest.mark.parametrize("kind", ARCHITECTURES)
+def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
+    on_cpu, on_gpu = (cc.load_model(tiny_folder(kind), device=device) for device in ("cpu", "cuda"))
+    assert all(tensor.is_cuda for tensor in on_gpu.executor.network.tensors())
+    halve = cc.hook("blocks.0.hook_mlp_out", lambda x, hook: x / 2)
+    for measure in [
+        cc.logit_diff,
+        cc.head_attribution,
+        cc.patch_heads,
+        cc.screen,
+        cc.untrained_logit_diff,
+        lambda model, prompts: cc.attention(model, prompts, to="subject"),
+        lambda model, prompts: cc.patch_receivers(model, prompts, "L0H0", "v"),
+        lambda model, prompts: cc.source_attribution(model, prompts, "L1H0", "subject"),
+        lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate("L0H1 L1MLP", "mean")),
+        lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate("L0H1 L2H2", "resample", at="last")),
+        lambda model, prompts: cc.logit_diff(model, prompts, cc.only({"last": "L2H2 m1", "subject": "L0H1"})),
+        lambda model, prompts: cc.logit_diff(model, prompts, halve),
+        lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate("L1H1", "mean") + halve),
+        lambda model, prompts: 100 * cc.prob_diff(model, prompts, cc.patch("L0H1", "corrupt") + cc.ablate("L1MLP")),
+    ]:
+        assert_close(measure(on_gpu, mixed), measure(on_cpu, mixed))
