@@ -1,6 +1,7 @@
 """Times contenders on one job, checks that they agree, and prints their ratios."""
 
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ def load(pytestconfig):
     name = pytestconfig.getoption("circuitcheck_model", None)
     options = {} if name else {"revision": pytestconfig.getini("circuitcheck_revision")}
     options["device"] = pytestconfig.getoption("circuitcheck_device", None)
-    return lambda: load_model(name or pytestconfig.getini("circuitcheck_model"), **options)
+    return partial(load_model, name or pytestconfig.getini("circuitcheck_model"), **options)
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import torch
 from peers import PEERS, batches, gathered
 
 import circuitcheck as cc
-from circuitcheck.core.parts import all_heads
 from circuitcheck.measures.circuits import random_head_sets
 from circuitcheck.measures.predictions import measure_each
 from fixtures.ioi import IOI_CIRCUIT
 from fixtures.prompt_sets import prompt_set
 from fixtures.study import CIRCUIT
 
+HOOKED = "circuitcheck, hooked run"
 SWEEPS = {
     "the author's 17 pairs": lambda: prompt_set("author-implicit"),
     "20 fresh prompts": lambda: prompt_set("fresh-implicit").sample(20),
@@ -52,6 +52,10 @@ def race_peer(race, spare, pytestconfig):
     return race_peer
 
 
+def all_heads(model):
+    return model.anatomy.parts("z", "a sweep")
+
+
 def useful_flops(model, prompts):
     """The matrix products that a sweep cannot do without: the two plain runs and the patched ones, each prefix once."""
     pairs = list(zip(model.tokeniser.prompts(prompts), model.tokeniser.corrupted(prompts), strict=True))
@@ -59,7 +63,7 @@ def useful_flops(model, prompts):
     # In units of d²: an MLP is 8, a layer 12, and the last layer 2 for keys and values, and 10 for the last token.
     units = sum(rows * (8 + 12 * later + 2) + len(pairs) * 10 for later in range(model.n_layers - 1)) + len(pairs) * 8
     plain = len({tokens[:end] for pair in pairs for tokens in pair for end in range(1, len(tokens) + 1)})
-    return 2 * (units * model.n_heads + plain * 12 * model.n_layers) * model.executor.network.width("mlp") ** 2
+    return 2 * (units * model.n_heads + plain * 12 * model.n_layers) * model.anatomy.widths["mlp", 0] ** 2
 
 
 def matrix_rate(device):
@@ -71,21 +75,25 @@ def matrix_rate(device):
     return 2 * 2048**3 / np.median(seconds)
 
 
-@pytest.mark.parametrize("contender", ["circuitcheck", *PEERS])
+@pytest.mark.parametrize("contender", ["circuitcheck", HOOKED, *PEERS])
 @pytest.mark.parametrize("name", SWEEPS, scope="module")
 def test_sweep(race, race_peer, load, spare, name, contender):
     job, prompts = f"144-head sweep, {name}", cc.drop_unpatchable(spare, SWEEPS[name]())
     if contender in PEERS:
-        return race_peer(job, contender, prompts, [[head] for head in all_heads(spare.n_layers, spare.n_heads)], True)
+        return race_peer(job, contender, prompts, [[head] for head in all_heads(spare)], True)
 
     corrupted = cc.measure(load(), prompts, "logit", corrupted=True)  # The peers give the patched value itself.
+
+    run = "hooked" if contender == HOOKED else "packed"
 
     def sweep(model):
         return cc.patch_heads(model, prompts) + corrupted
 
-    seconds = race(job, contender, sweep, lambda: (load(),), rounds=3 if len(prompts) <= 20 else 1)
+    seconds = race(job, contender, sweep, lambda: (load(run=run),), rounds=3 if len(prompts) <= 20 else 1)
     useful, peak = useful_flops(spare, prompts) / seconds, matrix_rate(spare.device)
-    race.remark(job, f"useful {useful / 1e9:.0f} GFLOP/s, {useful / peak:.0%} of torch.matmul's {peak / 1e9:.0f}")
+    race.remark(
+        job, f"{run}: useful {useful / 1e9:.0f} GFLOP/s, {useful / peak:.0%} of torch.matmul's {peak / 1e9:.0f}"
+    )
 
 
 @pytest.mark.parametrize("contender", ["circuitcheck", *PEERS])
@@ -103,7 +111,7 @@ def test_minimality(race, race_peer, load, spare, contender):
     job, prompts = "minimality of 26 heads, 96 IOI prompts", prompt_set("ioi-96")
     circuit = sorted(IOI_CIRCUIT.parts)
     if contender in PEERS:
-        others = [head for head in all_heads(spare.n_layers, spare.n_heads) if head not in circuit]
+        others = [head for head in all_heads(spare) if head not in circuit]
         return race_peer(job, contender, prompts, [[*others, head] for head in circuit], True)
     # The peers put clean values into the corrupted run, and give the score itself.
     swapped = prompts.map(lambda row: replace(row, text=row.corrupted, corrupted=row.text))

@@ -12,7 +12,7 @@ from hypothesis import settings
 from oracle import Oracle
 
 # Imported now because pytester forgets the modules that a run inside it imports, and some cannot be imported twice.
-import circuitcheck.engine.loading
+import circuitcheck.engine.loading.steps
 import circuitcheck.plugin.publish  # noqa: F401
 from circuitcheck import interval, load_model, load_prompts
 
@@ -42,10 +42,13 @@ def gpt2(pytestconfig):
     return load_model(revision=pytestconfig.getini("circuitcheck_revision"), device="cpu")
 
 
-@pytest.fixture(scope="session", params=ARCHITECTURES)
+@pytest.fixture(
+    scope="session", params=[*((kind, "packed") for kind in ARCHITECTURES), ("llama", "hooked")], ids="-".join
+)
 def pair(request, tiny_folder):
     """A model, and the same folder loaded separately by TransformerLens."""
-    return load_model(tiny_folder(request.param), device="cpu"), Oracle(tiny_folder(request.param))
+    kind, run = request.param
+    return load_model(tiny_folder(kind), device="cpu", run=run), Oracle(tiny_folder(kind))
 
 
 @pytest.fixture(scope="session")

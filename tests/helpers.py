@@ -5,10 +5,43 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from tokenizers import ByteLevelBPETokenizer
+from tokenizers import ByteLevelBPETokenizer, processors
 
 ROOT = Path(__file__).parent.parent
 ARCHITECTURES = ["gpt2", "neox", "neox-sequential", "llama"]
+_GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
+_GEMMA = _GROUPED | {"head_dim": 12, "sliding_window": 4, "query_pre_attn_scalar": 7}
+_MIXED_LAYERS = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+_LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4, "v_head_dim": 8}
+# Windows are shorter than the prompts, and caps are low enough to bite.
+_CONFIGS = {
+    "gpt2": ("gpt2", {}),
+    "neox": ("gpt_neox", {"intermediate_size": 48}),
+    "neox-sequential": ("gpt_neox", {"intermediate_size": 48, "use_parallel_residual": False}),
+    "llama": ("llama", _GROUPED),
+    "mistral": ("mistral", _GROUPED | {"sliding_window": 4}),
+    "qwen2": ("qwen2", _GROUPED | {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
+    "qwen3": ("qwen3", _GROUPED | {"head_dim": 12}),
+    "gemma2": ("gemma2", _GEMMA | {"attn_logit_softcapping": 1.5, "final_logit_softcapping": 2.0}),
+    "gemma3": ("gemma3_text", _GEMMA | _MIXED_LAYERS),
+    "olmo2": ("olmo2", _GROUPED),
+    "bloom": ("bloom", {}),
+    "mpt": ("mpt", {}),
+    "falcon": ("falcon", {}),
+    "mixtral": ("mixtral", _GROUPED | {"num_local_experts": 4}),
+    "phi3": ("phi3", _GROUPED),
+    "opt": ("opt", {"ffn_dim": 48, "word_embed_proj_dim": 32}),
+    "gpt-neo": ("gpt_neo", {"attention_types": [[["local", "global", "local"], 1]], "window_size": 4}),
+    "gpt-j": ("gptj", {"rotary_dim": 4}),
+    "cohere": ("cohere", _GROUPED | {"logit_scale": 1.5}),
+    "granite": ("granite", _GROUPED | {"residual_multiplier": 0.6, "logits_scaling": 2, "attention_multiplier": 0.3}),
+    "lfm2": ("lfm2", _GROUPED | {"full_attn_idxs": [0, 2]}),
+    "gpt-oss": ("gpt_oss", _GROUPED | _MIXED_LAYERS | {"num_local_experts": 4, "head_dim": 8}),
+    "deepseek": ("deepseek_v3", _LATENT | {"intermediate_size": 48, "num_key_value_heads": 4}),
+    "post-norm": ("openai-gpt", {}),
+    "mamba": ("mamba", {}),
+    "bert": ("bert", {"intermediate_size": 48}),
+}
 _SENTENCES = [
     "{a} saw {b}",
     "{a} saw {b} because",
@@ -30,28 +63,35 @@ ROWS = [
 ]
 
 
-def save_tiny_model(folder, kind, seed=0):
+def tiny_tokenizer(adds_bos=False, **options):
     trained = ByteLevelBPETokenizer()
     text = [row["prompt"] + " he she 13" for row in ROWS] + ["64", "None NA", " None NA true"]
     trained.train_from_iterator(text, min_frequency=1, special_tokens=["<|endoftext|>"], show_progress=False)
+    if adds_bos:
+        trained.post_processor = processors.TemplateProcessing(
+            "<|endoftext|> $A", special_tokens=[("<|endoftext|>", 0)]
+        )
     special = dict.fromkeys(("bos_token", "eos_token", "pad_token"), "<|endoftext|>")
-    transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, **special).save_pretrained(folder)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=trained._tokenizer, **special | options)
 
-    common = {"vocab_size": trained.get_vocab_size(), "bos_token_id": 0, "eos_token_id": 0}
+
+def tiny_model(kind, seed=0, **changes):
+    family, own = _CONFIGS[kind]
+    common = {"vocab_size": len(tiny_tokenizer()), "bos_token_id": 0, "eos_token_id": 0}
     common |= {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 96}
-    if kind == "gpt2":
-        config = transformers.GPT2Config(**common)
-    elif kind == "llama":
-        config = transformers.LlamaConfig(intermediate_size=48, num_key_value_heads=2, **common)
-    else:
-        config = transformers.GPTNeoXConfig(intermediate_size=48, use_parallel_residual=kind == "neox", **common)
+    config = transformers.AutoConfig.for_model(family, **common | {"pad_token_id": None} | own | changes)
     torch.manual_seed(seed)
-    model = transformers.AutoModelForCausalLM.from_config(config)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     with torch.no_grad():
         # Large weights and non-trivial biases and norms, so that a mistake anywhere shows.
         for parameter in model.parameters():
             parameter.add_(0.2 * torch.randn_like(parameter))
-    model.save_pretrained(folder)
+    return model.eval()
+
+
+def save_tiny_model(folder, kind, seed=0, **changes):
+    tiny_tokenizer(adds_bos=_CONFIGS[kind][0] not in ("gpt2", "gpt_neox")).save_pretrained(folder)
+    tiny_model(kind, seed, **changes).save_pretrained(folder)
     return folder
 
 

@@ -7,7 +7,7 @@ from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.parts import parse_parts
 from circuitcheck.core.prompt import Prompt
 from circuitcheck.core.prompt_set import PromptSet
-from circuitcheck.engine.load import load_model
+from circuitcheck.engine.loading import load_model
 from circuitcheck.evidence.evidence import Evidence
 from circuitcheck.evidence.figures import head_map, heatmap, interval_chart
 from circuitcheck.measures.circuits import (

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 import circuitcheck as cc
 from circuitcheck.core.origins import Journal, keeping
+from circuitcheck.measures.circuits import Chance
 
 PROMPTS = cc.load_prompts({"prompt": f"p{i}", "correct": "a", "incorrect": "b", "cluster": i // 2} for i in range(12))
 VALUES = np.random.default_rng(0).normal(size=(12, 12, 12))
@@ -87,8 +88,8 @@ def test_a_slice_keeps_its_own_layers_and_heads():
     assert some.axes == {"prompt": tuple(PROMPTS.texts), "layer": (1, 2), "head": tuple(range(4, 12))}
     assert some.by_layer().names == ("layer 1", "layer 2")
     figure = cc.head_map("", some + 9 * (np.arange(8) == 1), "L2H4")
-    assert (figure["rows"], figure["columns"][0], figure["marked"]) == (["L1", "L2"], "H4", [8])
-    assert cc.head_map("", SWEEP[:, 1:2, :2] / 99 + np.array([0, 9]))["standing_out"] == [1]
+    assert (figure.rows, figure.columns[0], figure.marked) == (["L1", "L2"], "H4", (8,))
+    assert cc.head_map("", SWEEP[:, 1:2, :2] / 99 + np.array([0, 9])).standing_out == (1,)
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,7 @@ def test_a_bar_has_a_unit_and_no_cell_goes_unseen(probability, bar, verdict):
     sizes = {"logits": 2, "probability": probability}
     cells = cc.grid(lambda unit: cc.Measurement(SPREAD + sizes[unit], PROMPTS, unit=unit), unit=sizes)
     (check,) = cc.Evidence().above(cells, bar).checks
-    assert (check["verdict"], len(check["cells"])) == (verdict, 2)
+    assert (check.verdict, len(check.cells)) == (verdict, 2)
     with pytest.raises(cc.CircuitcheckError, match="the values are in 'probability', but the bar is given in logits"):
         cc.Evidence().within(cells, {"logits": 1})
 
@@ -216,7 +217,7 @@ def test_rounding_decides_no_rank_chance_or_figure():
     def verdicts(rounding):
         values = np.stack([SPREAD + 0.01, SPREAD], 1)
         sweep, evidence = cc.Measurement(values, PROMPTS, names=NAMES[:2], rounding=rounding), cc.Evidence()
-        chance = cc.circuits.Chance(sweep["L0H0"], np.zeros(99))
+        chance = Chance(sweep["L0H0"], np.zeros(99))
         findings = evidence.in_top(sweep, "L0H0", 1), evidence.in_top(sweep, "L0H1", 1), evidence.beats_chance(chance)
         return [
             each.verdict for each in (*findings, *(evidence.reproduces(chance.drop, f) for f in ("0.010", "0.015")))

@@ -1,6 +1,4 @@
-"""Loading, devices and memory. The tests marked `gpu` need CUDA and no download: `make test-gpu`."""
-
-import json
+"""Devices and memory. The tests marked `gpu` need CUDA and no download: `make test-gpu`."""
 
 import numpy as np
 import pytest
@@ -8,10 +6,11 @@ import torch
 from helpers import ARCHITECTURES, assert_close
 
 import circuitcheck as cc
-from circuitcheck.engine import devices, runs
-from circuitcheck.engine.fills import Means, pool_means
-from circuitcheck.engine.readout import READOUTS
-from circuitcheck.engine.workspace import Workspace
+from circuitcheck.engine import devices, edited, readings
+from circuitcheck.engine.fills import Means
+from circuitcheck.engine.run import Workspace
+from circuitcheck.engine.scores import SCORES
+from circuitcheck.engine.tensors import map_tensors, tensors_in
 from circuitcheck.measures.queries import query
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA GPU")
@@ -46,7 +45,7 @@ def test_workers_get_their_own_gpu_and_a_share_of_the_cores(gpus, monkeypatch):
 
 
 def test_batches_halve_until_they_fit(tiny_folder, tiny, mixed, monkeypatch):
-    model, real, tried = cc.load_model(tiny_folder("gpt2"), device="cpu"), runs.edited_states, []
+    model, real, tried = cc.load_model(tiny_folder("gpt2"), device="cpu"), edited.edited_states, []
     expected = cc.patch_heads(tiny, mixed)
 
     def limited(space, *args):
@@ -55,11 +54,11 @@ def test_batches_halve_until_they_fit(tiny_folder, tiny, mixed, monkeypatch):
             raise torch.OutOfMemoryError
         return real(space, *args)
 
-    monkeypatch.setattr(runs, "edited_states", limited)
-    limit = tried_first = devices.batch_rows(model.executor.network) // 4
+    monkeypatch.setattr(edited, "edited_states", limited)
+    limit = tried_first = devices.batch_rows(model.anatomy) // 4
     assert_close(cc.patch_heads(model, mixed), expected, 1e-5)
     assert tried == [tried_first * 4, tried_first * 2, tried_first]
-    model.executor._rows = None
+    model._schedulers["packed"].rows = None
 
     def runs_out_once(logits, prompt):
         if prompt.row is mixed[3] and tried:
@@ -78,36 +77,13 @@ def test_batches_halve_until_they_fit(tiny_folder, tiny, mixed, monkeypatch):
 )
 def test_the_engine_never_reads_from_the_device(tiny, mixed, edit):
     """The meta device holds no data, so waiting for a value, or mixing in a host tensor, raises."""
-    space = Workspace(tiny.executor.network.map(lambda tensor: tensor.to("meta")), 64)
+    space = Workspace(map_tensors(tiny._runs.packed, lambda tensor: tensor.to("meta")), 64)
     asked = query(tiny, mixed, [edit] * 2)
-    (cases, answers, _), job = zip(*asked.items, strict=True), asked.job
-    means = pool_means(space, job.pools, job.sites("mean")) if job.pools else Means()
-    states = runs.edited_states(space, cases, job, means)
-    assert {readout(space.network, states, answers).shape[:2] for readout in READOUTS.values()} == {(10, 2)}
-    assert cc.engine.readings.survey(space, cases, answers).written.shape == (10, 3, 4)
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        ({"model_type": "mamba"}, "its architecture is 'mamba'"),
-        ({"model_type": "llama", "rope_scaling": {"rope_type": "dynamic"}}, "'dynamic' rotary"),
-        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "its architecture is 'mine'"),
-        ({"model_type": "gpt2"}, "cannot load the model"),
-    ],
-)
-def test_what_cannot_be_run_exactly_is_refused_and_no_code_is_run(tmp_path, config, message):
-    (tmp_path / "config.json").write_text(json.dumps(config))
-    (tmp_path / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
-    with pytest.raises(cc.ModelError, match=message):
-        cc.load_model(tmp_path)
-    assert not (tmp_path / "ran").exists()
-
-
-def test_a_model_that_the_engine_would_get_wrong_is_refused(tiny_folder, monkeypatch):
-    monkeypatch.setattr(cc.engine.network, "_tanh_gelu", torch.relu)
-    with pytest.raises(cc.ModelError, match="the engine and TransformerLens differ"):
-        cc.load_model(tiny_folder("gpt2"))
+    cases, job = asked.cases, asked.job
+    means = edited.pool_means(space, job.pools, job.sites("mean")) if job.pools else Means()
+    states = edited.edited_states(space, cases, job, means)
+    assert {score(space.run.anatomy, states, cases).shape[:2] for score in SCORES.values()} == {(10, 2)}
+    assert readings.survey(space, cases).written.shape == (10, 3, 4)
 
 
 def test_half_precision_is_used_only_when_asked(tiny_folder, tiny, mixed):
@@ -118,10 +94,10 @@ def test_half_precision_is_used_only_when_asked(tiny_folder, tiny, mixed):
 
 @pytest.mark.gpu
 @needs_cuda
-@pytest.mark.parametrize("kind", ARCHITECTURES)
+@pytest.mark.parametrize("kind", [*ARCHITECTURES, "qwen2", "gemma2", "gemma3", "bloom", "mixtral", "granite"])
 def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
     on_cpu, on_gpu = (cc.load_model(tiny_folder(kind), device=device) for device in ("cpu", "cuda"))
-    assert all(tensor.is_cuda for tensor in on_gpu.executor.network.tensors())
+    assert all(tensor.is_cuda for tensor in tensors_in(on_gpu.anatomy))
     halve = cc.hook("blocks.0.hook_mlp_out", lambda x, hook: x / 2)
     for measure in [
         cc.logit_diff,

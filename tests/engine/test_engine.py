@@ -1,5 +1,7 @@
 """The engine against plain hooks, on tiny random models of each architecture."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -144,19 +146,6 @@ def test_own_hook_and_own_metric(pair, mixed):
         assert_close(cc.measure(model, mixed, entropy_less_correct, intervention), expected)
 
 
-@pytest.mark.parametrize(
-    ("hook", "message"),
-    [
-        ("blocks.9.hook_nothing", "no hook"),
-        ("blocks.0.attn.hook_result", "never ran"),
-        ("unembed.hook_out", "never ran"),
-    ],
-)
-def test_a_hook_that_cannot_act_is_refused(tiny, mixed, hook, message):
-    with pytest.raises(ValueError, match=f"{message}|use_attn_result"):
-        cc.logit_diff(tiny, mixed, cc.hook(hook, lambda activation, hook: activation))
-
-
 HEAD_SETS = st.lists(
     st.sampled_from([f"L{i}H{j}" for i in range(3) for j in range(2)] + ["L1MLP"]), min_size=1, max_size=4
 )
@@ -171,9 +160,8 @@ HEAD_SETS = st.lists(
 def test_order_length_mix_and_batch_size_change_nothing(tiny, mixed, sets, rows, budget, build):
     edits = [build(parts) for parts in sets]
     alone = [[cc.logit_diff(tiny, mixed.take([row]), edit)[0] for edit in edits] for row in rows]
-    tiny.executor._rows = budget
-    together = measure_each(tiny, mixed.take(rows), "logit", edits)
-    tiny.executor._rows = None
+    with mock.patch.object(tiny._schedulers["packed"], "rows", budget):
+        together = measure_each(tiny, mixed.take(rows), "logit", edits)
     np.testing.assert_allclose(together, alone, atol=2e-5)
 
 
@@ -184,7 +172,7 @@ def test_means_and_donors_ignore_the_order_of_prompts(tiny, mixed, method):
 
 
 def test_many_pieces_and_long_prompts(tiny, tiny_oracle, monkeypatch):
-    monkeypatch.setitem(cc.engine.executor._PIECE, "cpu", 900)
+    monkeypatch.setitem(cc.engine.schedule._PIECE, "cpu", 900)
     words = np.random.default_rng(0).choice(["Ann", "Tom", "saw", "dog"], (30, 90))
     prompts = cc.load_prompts(
         {"prompt": " ".join(w[: 3 * i + 2]), "correct": "he", "incorrect": "she"} for i, w in enumerate(words)

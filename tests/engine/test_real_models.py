@@ -5,6 +5,7 @@ import pytest
 import torch
 from helpers import assert_close
 from oracle import Oracle, setting
+from plain import Plain
 
 import circuitcheck as cc
 
@@ -29,7 +30,7 @@ def test_against_plain_hooks(name, precision, mixed, request):
         else cc.load_model(name, device="cpu", precision=precision)
     )
     oracle = Oracle(name, revision=model.revision, dtype=getattr(torch, precision))
-    some = cc.drop_unpatchable(model, mixed.take([2, 5, 8]))
+    some = cc.drop_unpatchable(model, mixed.take([2, 5, 8]).with_bos(True))
     heads = cc.parse_parts(f"L0H1 L3H2 L{model.n_layers - 1}H7")
 
     def patched(row, head):
@@ -62,3 +63,37 @@ def test_greater_than_with_computed_answer_sets(gpt2, tmp_path):
         gpt2.tokeniser.decode(answers.incorrect[0])[0].isdigit() for answers in gpt2.tokeniser.answers(prompts)
     ] == [True] * 6
     assert np.mean(cc.prob_diff(gpt2, prompts)) > 0.6  # Hanna et al. (2023) report 0.82.
+
+
+@others
+def test_a_pretrained_model_that_only_the_hooked_run_serves():
+    """GPT-Neo repeats a list of random words. A few heads are known to do that, and most to play no part."""
+    name = "EleutherAI/gpt-neo-125m"
+    model, plain = cc.load_model(name, device="cpu"), Plain(name, bos=False)
+    nouns = ["lamp", "river", "coat", "apple", "stone", "horse", "chair", "cloud", "piano", "bread", "tiger", "glass"]
+    nouns += ["paper", "snow", "wheel", "knife"]
+    drawn = [np.random.default_rng(seed).permutation(nouns).tolist() for seed in range(24)]
+    prompts = cc.load_prompts(
+        {
+            "prompt": " ".join(["Words:", *words[:6], *words[:4]]),
+            "corrupted": " ".join(["Words:", *words[:4], words[6], words[5], *words[:4]]),
+            "correct": words[4],
+            "incorrect": words[6],
+        }
+        for words in drawn
+    ).sampling("prompt")
+    some, head = prompts.take(range(3)), (6, "z", 3)
+    assert model.run == "hooked"
+    assert_close(cc.logit_diff(model, some), list(map(plain.logit_diff, some)))
+    ablated = [plain.logit_diff(row, [plain.setting(head, plain.constant(6))]) for row in some]
+    assert_close(cc.logit_diff(model, some, cc.ablate("L6H3")), ablated)
+    written = [
+        plain.along_answer(row, 6, plain.of_head(plain.read(row.text, "z", 6)[-1] - plain.constant(6), 3))
+        for row in some
+    ]
+    assert_close(cc.head_attribution(model, some)["L6H3"], written)
+
+    found, evidence = cc.discover(cc.patch_heads(model, prompts, at="last"), 10), cc.Evidence()
+    idle = cc.discover(-abs(cc.patch_heads(model, prompts, at="last")), 10).parts
+    assert evidence.above(cc.restored_share(model, found.held_out, found.parts, at="last"), 0.5)
+    assert evidence.above(cc.restored_share(model, found.held_out, idle, at="last"), 0.5).verdict == "refuted"

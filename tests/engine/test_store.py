@@ -1,8 +1,10 @@
 """A stored value is reused only when nothing that determines it has changed."""
 
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,9 +13,10 @@ from helpers import assert_close
 from safetensors.torch import load_file, save_file
 
 import circuitcheck as cc
-from circuitcheck.engine import executor, runs
+from circuitcheck.engine import edited, schedule
 from circuitcheck.engine import model as model_module
-from circuitcheck.engine.store import Store
+from circuitcheck.engine.devices import matmul_precision
+from circuitcheck.engine.store import Store, digest
 
 EDIT = cc.ablate("L1H1")
 
@@ -32,7 +35,7 @@ def load(tiny_folder, tmp_path, mixed):
 
 def test_an_unchanged_request_is_read_from_disk(load, mixed, monkeypatch):
     model = load()
-    monkeypatch.delattr(runs, "edited_states")
+    monkeypatch.delattr(edited, "edited_states")
     assert np.array_equal(cc.logit_diff(model, mixed, EDIT), load.first)
     assert model.store.counts == {"reused": 1}
 
@@ -74,7 +77,7 @@ def test_another_setting_is_computed(load, mixed, tmp_path, monkeypatch, change)
         monkeypatch.setattr("circuitcheck.core.versions.version", lambda library: "99")
     elif change == "engine":
         copy = shutil.copytree(cc.engine.__path__[0], tmp_path / "engine")
-        (copy / "forward.py").write_text((copy / "forward.py").read_text() + "# edited\n")
+        (copy / "packed/forward.py").write_text((copy / "packed/forward.py").read_text() + "# edited\n")
         monkeypatch.setattr(model_module, "__file__", str(copy / "model.py"))
         monkeypatch.setattr(model_module, "_engine_code", model_module._engine_code.__wrapped__)
     elif change == "config":
@@ -90,12 +93,20 @@ def test_another_setting_is_computed(load, mixed, tmp_path, monkeypatch, change)
     assert np.allclose(values, load.first, atol=1e-4) == (change not in ("config", "weights"))
 
 
-def test_the_device_type_is_part_of_the_key(load, mixed):
+def test_the_device_type_is_part_of_the_key(load, monkeypatch):
     model = load()
-    on_cpu = model.executor._identity
-    model.device, model._weights = "cuda:0", ""
-    model._refresh()
-    assert model.executor._identity != on_cpu
+    on_cpu = model._identity
+    monkeypatch.setattr(model_module, "Runs", lambda *args: model._runs)
+    monkeypatch.setattr(type(model.anatomy), "device", torch.device("cuda"))
+    model._examine()
+    assert model._identity != on_cpu
+
+
+@pytest.mark.parametrize("options", [{"run": "hooked"}, {"value_biases": "raw"}], ids=str)
+def test_the_run_and_the_convention_are_part_of_the_key(load, mixed, options):
+    model = load(**options)
+    cc.logit_diff(model, mixed, EDIT)
+    assert model.store.counts == {"computed": 1}
 
 
 def test_weights_edited_in_memory_give_fresh_values(load, mixed):
@@ -105,6 +116,15 @@ def test_weights_edited_in_memory_give_fresh_values(load, mixed):
     cc.logit_diff(model, mixed)
     output.data[8:16] = 0
     assert_close(cc.logit_diff(model, mixed), load.first, 1e-5)
+
+
+@pytest.mark.parametrize("run", ["packed", "hooked"])
+def test_an_edit_to_weights_that_transformerlens_split_is_seen_too(load, mixed, run):
+    model = load(run=run, value_biases="raw")
+    values, ablated = model.bridge.blocks[1].attn.v.original_component, cc.logit_diff(model, mixed, EDIT)
+    cc.logit_diff(model, mixed)
+    values.weight.data[8:16], values.bias.data[8:16] = 0, 0
+    assert_close(cc.logit_diff(model, mixed), ablated, 1e-5)
 
 
 def test_a_hook_left_on_the_bridge_is_refused(load, mixed):
@@ -146,8 +166,8 @@ def test_a_damaged_entry_is_recomputed(load, mixed, tmp_path, damage):
 
 
 def test_an_interrupted_sweep_resumes(load, mixed, monkeypatch):
-    monkeypatch.setitem(executor._PIECE, "cpu", 300)
-    real, calls = runs.edited_states, []
+    monkeypatch.setitem(schedule._PIECE, "cpu", 300)
+    real, calls = edited.edited_states, []
 
     def interrupted(*args):
         calls.append(None)
@@ -155,7 +175,7 @@ def test_an_interrupted_sweep_resumes(load, mixed, monkeypatch):
             raise KeyboardInterrupt
         return real(*args)
 
-    monkeypatch.setattr(runs, "edited_states", interrupted)
+    monkeypatch.setattr(edited, "edited_states", interrupted)
     with pytest.raises(KeyboardInterrupt):
         cc.patch_heads(load(), mixed)
     model = load()
@@ -166,8 +186,7 @@ def test_an_interrupted_sweep_resumes(load, mixed, monkeypatch):
 def test_one_run_serves_every_metric(load, mixed, monkeypatch):
     model = load(cache=None)
     cc.logit_diff(model, mixed), cc.logit_diff(model, mixed, EDIT)
-    for module in (runs, cc.engine.readings):
-        monkeypatch.delattr(module, "forward")
+    monkeypatch.delattr(cc.engine.packed.run, "forward")
     others = [
         cc.head_attribution(model, mixed),
         cc.attention(model, mixed, to="object"),
@@ -179,12 +198,55 @@ def test_one_run_serves_every_metric(load, mixed, monkeypatch):
 def test_writers_that_race_leave_one_whole_entry(tmp_path):
     values = np.arange(200_000.0)
     with ThreadPoolExecutor(6) as pool:
-        found = list(pool.map(lambda _: Store(tmp_path).get("key", values.copy), range(24)))
+        found = list(pool.map(lambda _: Store(tmp_path, 100).get("key", values.copy), range(24)))
     assert all(np.array_equal(each, values) for each in found)
     assert [path.name for path in tmp_path.iterdir()] == ["key.npz"]
 
 
-def test_tf32_or_autocast_set_by_other_code_does_not_leak_in(load, mixed):
-    model = load(cache=None)
+def test_the_entries_used_longest_ago_are_evicted_and_nothing_else(tmp_path):
+    keys, values = [digest(number) for number in range(30)], np.zeros(1100)  # Under 10 kB each.
+    np.savez(tmp_path / "mine.npz", np.zeros(50_000))
+    for age, key in enumerate(keys):
+        store = Store(tmp_path, 0.1)
+        store.get(key, values.copy)
+        os.utime(tmp_path / f"{key}.npz", (age, age))
+        Store(tmp_path, 0.1).get(keys[0], pytest.fail)
+        assert sum(path.stat().st_size for path in tmp_path.iterdir() if path.stem != "mine") <= 100_000
+    left = {path.stem for path in tmp_path.iterdir()}
+    assert left >= {"mine", keys[0], *keys[-8:]}
+    assert left.isdisjoint(keys[1:20])
+
+
+def test_one_long_run_stays_under_the_limit_too(tmp_path):
+    store = Store(tmp_path, 0.1)
+    for number in range(200):
+        store.get(digest(number), np.zeros(number * 7 % 900).copy)
+        assert sum(path.stat().st_size for path in tmp_path.iterdir()) <= 100_000
+    assert len(store.get(digest("too large"), np.zeros(20_000).copy)) == 20_000
+    assert len(list(tmp_path.iterdir())) > 10
+
+
+@pytest.fixture
+def set_precision(request):
+    def set_precision(backend, precision):
+        request.addfinalizer(partial(setattr, backend, "fp32_precision", backend.fp32_precision))
+        backend.fp32_precision = precision
+
+    return set_precision
+
+
+def test_a_lower_precision_set_by_other_code_does_not_leak_in(load, mixed, set_precision):
+    model, backend = load(cache=None), torch.backends.mkldnn.matmul
+    set_precision(backend, "bf16")
     with torch.autocast("cpu", torch.bfloat16):
         assert np.array_equal(cc.logit_diff(model, mixed, EDIT), load.first)
+        assert all(cc.measure(model, mixed, lambda logits, _: backend.fp32_precision == "ieee"))
+    assert backend.fp32_precision == "bf16"
+
+
+@pytest.mark.parametrize(("outside", "asked", "inside"), [("tf32", "float32", "ieee"), ("ieee", "tf32", "tf32")])
+def test_tf32_is_on_only_when_it_is_asked_for(set_precision, outside, asked, inside):
+    set_precision(torch.backends.cuda.matmul, outside)
+    with matmul_precision(torch.device("cuda"), asked):
+        assert torch.backends.cuda.matmul.fp32_precision == inside
+    assert torch.backends.cuda.matmul.fp32_precision == outside

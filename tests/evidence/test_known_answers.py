@@ -47,9 +47,9 @@ def test_minimality_finds_the_head_that_was_added_for_nothing(gpt2, women):
 def test_a_head_map_marks_the_heads_that_write_gender(gpt2, women):
     dla = cc.head_attribution(gpt2, women)
     signs = cc.Measurement(np.random.default_rng(0).permutation([1, -1] * 8), women)
-    real, scrambled = (cc.head_map("", each)["standing_out"] for each in (dla, dla * signs))
+    real, scrambled = (cc.head_map("", each).standing_out for each in (dla, dla * signs))
     assert {9 * 12 + 7, 10 * 12 + 9} <= set(real)
-    assert scrambled == []
+    assert scrambled == ()
 
 
 @pytest.fixture(scope="module")

@@ -5,19 +5,30 @@ import shutil
 
 from helpers import ROOT
 
+from circuitcheck.evidence.results import Report, from_json, to_json
 from circuitcheck.report.page import render
 from circuitcheck.report.terminal import terminal_lines
 
 RELEASED = ROOT / "tests/released"
 
 
+def leaves(value, path=()):
+    if isinstance(value, dict | list | tuple):
+        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(inner, (*path, key))
+    else:
+        yield path, value
+
+
 def test_a_released_report_is_drawn_whole():
-    document = json.loads((RELEASED / "replication.json").read_text())
+    stored = json.loads((RELEASED / "replication.json").read_text())
+    document = from_json(Report, stored)
+    assert dict(leaves(stored)).items() <= dict(leaves(to_json(document))).items()
     page = render(document)
     for expected in (
         "2 cells in other units are left out",
         "rank of L4H11",
-        document["run"]["weights"],
+        stored["run"]["weights"],
         "The cats near",
     ):
         assert expected in page

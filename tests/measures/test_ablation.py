@@ -1,17 +1,19 @@
 """What replaces a part, circuits at roles, and sums of interventions, against plain hooks."""
 
-from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
 import pytest
-import torch
-from helpers import assert_close
+from helpers import assert_close, tiny_model, tiny_tokenizer
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import name, setting
 
 import circuitcheck as cc
+from circuitcheck.core.parts import Part
+from circuitcheck.engine.edited import pool_means
+from circuitcheck.engine.jobs import Member
+from circuitcheck.engine.run import Workspace
 
 HEADS = [(layer, "z", head) for layer in range(3) for head in range(4)]
 MLPS = [(layer, "mlp", 0) for layer in range(3)]
@@ -197,7 +199,7 @@ def test_circuits_at_roles(pair, paired, method, with_mlp):
     losses = cc.minimality(model, paired, circuit, method)
     for part in [(2, "z", 1), list(kept)[-1]]:
         rest = {other: role for other, role in kept.items() if other != part}
-        assert_close(losses[str(cc.parts.Part(*part))], whole - run(rest))
+        assert_close(losses[str(Part(*part))], whole - run(rest))
 
 
 @pytest.mark.parametrize("method", ["zero", "mean", "resample", "corrupt"])
@@ -299,12 +301,11 @@ def test_a_role_that_has_shifted_in_the_twin_is_refused(gpt2):
     assert cc.drop_unpatchable(gpt2, prompts, at="verb").texts == prompts.texts[1:]
 
 
-def test_a_mean_is_summed_in_float32(tiny_folder):
+def test_a_mean_is_summed_in_float32():
     """Values near float16's largest, 65,504, whose sum is far past it."""
-    half = cc.load_model(tiny_folder("llama"), device="cpu", precision="float16")
-    network = half.executor.network
-    down = replace(network.blocks[0].down, bias=torch.full((32,), 9000, dtype=torch.half))
-    network = replace(network, blocks=(replace(network.blocks[0], down=down), *network.blocks[1:]))
-    pool = tuple(cc.engine.jobs.Member((0, token), (0, 1), 1 / 40) for token in range(40))
-    means = cc.engine.fills.pool_means(cc.engine.workspace.Workspace(network, 64), {"all": pool}, {("mlp", 0)})
-    assert means.tables["mlp", 0].float().numpy() == pytest.approx(9000, abs=16)
+    own = tiny_model("llama", mlp_bias=True)
+    own.model.layers[2].mlp.down_proj.bias.data[:] = 9000
+    half = cc.load_model(own, tokenizer=tiny_tokenizer(), precision="float16")
+    pool = tuple(Member((0, token), (0, 1), 1 / 40) for token in range(40))
+    means = pool_means(Workspace(half._runs.packed, 64), {"all": pool}, {("mlp", 2)})
+    assert means.tables["mlp", 2].float().numpy() == pytest.approx(9000, abs=16)

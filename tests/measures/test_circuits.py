@@ -7,6 +7,7 @@ import pytest
 from helpers import assert_close
 
 import circuitcheck as cc
+from circuitcheck.evidence.results import Flip
 from circuitcheck.measures.circuits import random_head_sets
 
 SPREAD = np.linspace(-0.1, 0.1, 10)
@@ -18,7 +19,7 @@ def test_a_grid_passes_only_if_every_cell_does_and_names_the_choice_that_flips_i
     assert evidence.above(cells, -2).verdict == "pass"
     finding = evidence.above(cells, 0)
     assert finding.verdict == "refuted"
-    assert finding.checks[0]["flips"] == [{"choice": "bos", "flipped": 2, "of": 2, "fails_with": ["off"]}]
+    assert finding.checks[0].flips == (Flip(choice="bos", flipped=2, of=2, fails_with=["off"]),)
     assert "2 of 4 method combinations pass. The choice of bos flips it" in repr(finding)
 
 
@@ -66,7 +67,7 @@ def test_the_null_is_each_random_sets_own_ablation(tiny, mixed):
     )
     assert_close(result.drop, -cc.ablation_effect(tiny, mixed, heads), 1e-5)
     (check,) = cc.Evidence().beats_chance(result).checks
-    assert check["p"] == ((result.null >= result.drop.mean()).sum() + 1) / 61
+    assert check.p == ((result.null >= result.drop.mean()).sum() + 1) / 61
 
 
 def test_random_sets_act_at_the_circuits_roles(tiny, mixed):

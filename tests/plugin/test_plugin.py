@@ -212,7 +212,7 @@ def test_unrelated_runs_are_left_alone(pytester):
         import sys
         def test_it(request):
             assert request.config.getoption("device") == "tpu"
-            assert not {"torch", "pandas", "scipy", "circuitcheck.api", "circuitcheck.evidence"} & sys.modules.keys()
+            assert not {"torch", "pandas", "scipy", "circuitcheck.api", "pydantic"} & sys.modules.keys()
         """
     )
     result = pytester.runpytest_subprocess("-q", "--device", "tpu")

@@ -256,7 +256,7 @@ def test_digits_run_on_with_a_tokenizer_that_adds_a_space(gpt2):
     inner = tokenizers.Tokenizer.from_str(gpt2.tokeniser._tokenizer.backend_tokenizer.to_str())
     inner.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokeniser = Tokeniser(
-        transformers.PreTrainedTokenizerFast(tokenizer_object=inner, add_prefix_space=True), 50257, 99
+        transformers.PreTrainedTokenizerFast(tokenizer_object=inner, add_prefix_space=True), 50257, 99, "gpt2"
     )
     assert tokeniser.decode(tokeniser._tokenizer.encode("6", add_special_tokens=False)[0]) == " 6"
     (answers,) = tokeniser.answers(cc.load_prompts([{"prompt": "the year 13", "correct": "6", "incorrect": "or"}]))

@@ -231,3 +231,24 @@ def test_subsample_means_vary_as_sampling_without_replacement_predicts():
 )
 def test_a_figure_reproduces_to_its_printed_precision(value, published, verdict):
     assert cc.Evidence().reproduces(value, published).verdict == verdict
+
+
+def test_a_ratio_or_difference_moves_with_plain_numbers():
+    top, bottom = np.random.default_rng(0).normal([[1], [3]], 1, (2, 30))
+    lost, direct = (
+        cc.interval(each, range(30)) for each in (1 - cc.ratio(top, bottom), cc.ratio(bottom - top, bottom))
+    )
+    assert (lost.estimate, lost.low, lost.high) == pytest.approx((direct.estimate, direct.low, direct.high), abs=0.01)
+    rates = cc.difference(top > 9, bottom > 3)
+    plain, scaled = cc.interval(rates), cc.interval(np.float64(-200) * rates / 2 + 5)
+    assert (scaled.low, scaled.high) == pytest.approx((5 - 100 * plain.high, 5 - 100 * plain.low))
+    assert cc.Evidence().above(1 - cc.ratio(top, bottom), 0.4)
+    assert cc.Evidence().above(1 - cc.ratio(top, bottom), 0.95).verdict == "refuted"
+
+
+@pytest.mark.parametrize(
+    "mistake", [lambda r: r > 0.5, lambda r: r * r, abs, float, bool, lambda r: 1 / r, lambda r: r + r]
+)
+def test_other_arithmetic_on_a_ratio_gets_a_clear_message(mistake):
+    with pytest.raises(cc.CircuitcheckError, match=r"no single number|with a plain number"):
+        mistake(cc.ratio(np.arange(9.0), np.ones(9)))

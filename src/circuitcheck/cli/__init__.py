@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from circuitcheck.core.errors import CircuitcheckError
-from circuitcheck.engine.load import DEFAULT_MODEL
+from circuitcheck.engine.loading import DEFAULT_MODEL
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +20,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     prompts.add_argument("--model", default=DEFAULT_MODEL, help="a hub name or a folder (default: %(default)s)")
     prompts.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda when present)")
     prompts.add_argument("--no-bos", action="store_true", help="do not prepend the BOS token")
+    prompts.add_argument("--chat", action="store_true", help="put each prompt in the model's chat template")
     options = parser.parse_args(argv)
 
     try:
@@ -30,7 +31,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         else:
             from circuitcheck.cli.preview import preview
 
-            for line in preview(options.file, options.model, options.device, bos=not options.no_bos):
+            for line in preview(
+                options.file, options.model, options.device, False if options.no_bos else None, options.chat
+            ):
                 print(line, flush=True)
     except (CircuitcheckError, OSError) as error:
         print(f"circuitcheck: {error}", file=sys.stderr)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from circuitcheck.core.prompt import show_answers
-from circuitcheck.engine.load import load_model
+from circuitcheck.engine.loading import load_model
 from circuitcheck.measures.predictions import accuracy, logit_diff, prob_diff
 from circuitcheck.prompts.load import load_prompts
 from circuitcheck.stats.intervals import interval
@@ -13,8 +13,8 @@ from circuitcheck.stats.intervals import interval
 _SHOWN = 3
 
 
-def preview(file: Path, model_name: str, device: str | None, bos: bool) -> Iterator[str]:
-    prompts = load_prompts(file, bos=bos)
+def preview(file: Path, model_name: str, device: str | None, bos: bool | None, chat: bool) -> Iterator[str]:
+    prompts = load_prompts(file, bos=bos, chat=chat)
     first = prompts[0]
     optional = [name for name in ("corrupted", "cluster") if any(getattr(row, name) for row in prompts)]
     yield f"{len(prompts)} prompts. {prompts.design}"
@@ -27,7 +27,8 @@ def preview(file: Path, model_name: str, device: str | None, bos: bool) -> Itera
     answers = [
         [show_answers(tuple(map(tokeniser.decode, side))) for side in pair] for pair in tokeniser.answers(prompts)
     ]
-    yield f"\nTokens ({'BOS prepended' if bos else 'no BOS'}):"
+    start = "BOS prepended" if bos is None and tokeniser.start else "no BOS"
+    yield f"\nTokens ({'in the chat template' if first.speakers else start}):"
     for tokens, (correct, incorrect) in zip(tokeniser.prompts(prompts)[:_SHOWN], answers, strict=False):
         yield f"  {[tokeniser.decode(token) for token in tokens]} -> {correct!r}, not {incorrect!r}"
     if all(row.corrupted for row in prompts):
@@ -40,6 +41,6 @@ def preview(file: Path, model_name: str, device: str | None, bos: bool) -> Itera
     for answer, _ in (right + wrong).most_common(6):
         yield f"  {answer!r}: correct {right[answer]} times, incorrect {wrong[answer]} times"
 
-    yield f"\nBaseline of {model.name}:"
+    yield f"\nBaseline of {model.name} ({model.run} run):"
     for values in (measure(model, prompts) for measure in (logit_diff, prob_diff, accuracy)):
         yield f"  {values.label}: {interval(values)}"

@@ -118,7 +118,13 @@ def patch(
 
 
 def hook(name: str, function: Callable[..., Any]) -> Intervention:
-    """A TransformerLens hook, `function(activation, hook)`."""
+    """A TransformerLens hook, `function(activation, hook)`.
+
+    If it has a third parameter, `batch`, that has the `.prompts` along the activation's first axis, their `.indices`
+    and `.tokens`, and `.at(roles)`, a [prompt, position] mask.
+    """
+    if not isinstance(name, str) or not callable(function):
+        raise CircuitcheckError(f"expected a hook point's name and a function, found {name!r:.40} and {function!r:.40}")
     return Intervention((Hook(name, function),))
 
 

@@ -15,6 +15,12 @@ class ModelStamp:
     weights: str
     precision: str
     device: str
+    value_biases: str | None = None
+    """Either "folded" or "raw". This and what follows are None in reports that predate them."""
+    bos: str | None = None
+    """What goes before a prompt by default, which may be nothing."""
+    why_hooked: str | None = None
+    """If the hooked run serves all of its measurements, the reason."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,12 +54,15 @@ class Origin:
     methods: tuple[str, ...] = ()
     """What replaced the parts, in words."""
     choices: tuple[Choice, ...] = ()
+    runs: tuple[str, ...] = ()
+    """Which of "packed" and "hooked" served."""
 
     def __or__(self, other: Origin) -> Origin:
         return Origin(
             tuple(dict.fromkeys(self.models + other.models)),
             tuple(dict.fromkeys(self.methods + other.methods)),
             tuple(dict.fromkeys(self.choices + other.choices)),
+            tuple(dict.fromkeys(self.runs + other.runs)),
         )
 
     @classmethod
@@ -65,8 +74,11 @@ class Origin:
 class Journal:
     """What one claim has done so far. It covers values and names that have been stripped of their origin."""
 
-    models: dict[ModelStamp, None] = field(default_factory=dict)
+    origin: Origin = field(default_factory=Origin)
     choices: dict[tuple[str, ...], Choice] = field(default_factory=dict)
+
+    def note(self, origin: Origin) -> None:
+        self.origin |= origin
 
 
 _JOURNAL: ContextVar[Journal | None] = ContextVar("journal", default=None)

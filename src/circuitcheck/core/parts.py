@@ -67,10 +67,6 @@ def parse_heads(names: Names) -> tuple[Part, ...]:
     return heads
 
 
-def all_heads(n_layers: int, n_heads: int, kind: str = "z") -> list[Part]:
-    return [Part(layer, kind, head) for layer in range(n_layers) for head in range(n_heads)]
-
-
 def _is_pair(name: object) -> bool:
     return isinstance(name, tuple | list) and len(name) == 2 and all(isinstance(each, Integral) for each in name)
 

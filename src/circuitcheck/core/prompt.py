@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from circuitcheck.core.errors import PromptError
 
+BETWEEN_MESSAGES = " ␞ "
+
 Answer = str | int
 """Text exactly as it follows the prompt, or a token id."""
 
@@ -37,6 +39,16 @@ class Prompt:
     levels: tuple[Level, ...] = ()
     spelled_ids: tuple[tuple[int, str], ...] = ()
     """Token ids that the file also gives as text, which shows whether its other ids are this tokenizer's."""
+    speakers: tuple[str, ...] = ()
+    """If this is a chat, who says each message. Its text and its twin are the messages, with BETWEEN_MESSAGES."""
+
+    def twin_from(self, text: str) -> str:
+        """In a chat, plain text takes the place of the user's last message."""
+        if not self.speakers or BETWEEN_MESSAGES in text:
+            return text
+        contents = self.text.split(BETWEEN_MESSAGES)
+        contents[max(at for at, speaker in enumerate(self.speakers) if speaker == "user")] = text
+        return BETWEEN_MESSAGES.join(contents)
 
     def __getitem__(self, column: str) -> str:
         try:

@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 class PromptSet:
     rows: tuple[Prompt, ...]
     name: str
-    bos: bool = True
+    bos: bool | None = None
+    """None is the model's own habit: see `Tokeniser.start`."""
     breakdown: str | None = None
     """A column whose groups the report also shows one by one."""
     dropped: int = 0
@@ -99,7 +100,7 @@ class PromptSet:
     def named(self, name: str) -> PromptSet:
         return replace(self, name=name)
 
-    def with_bos(self, bos: bool) -> PromptSet:
+    def with_bos(self, bos: bool | None) -> PromptSet:
         return replace(self, bos=bos)
 
     def sampling(self, *factors: str) -> PromptSet:
@@ -108,7 +109,9 @@ class PromptSet:
 
     def corrupted_by(self, column: str) -> PromptSet:
         """Use another column as the corrupted prompt."""
-        return self.map(lambda row: replace(row, corrupted=row[column].rstrip(" ")))
+        return self.map(
+            lambda row: replace(row, corrupted=row[column].strip() and row.twin_from(row[column].rstrip(" ")))
+        )
 
     def sample(self, count: int, seed: int = 0) -> PromptSet:
         """Random prompts. With one seed, a larger sample contains every smaller one."""

@@ -1,1 +1,1 @@
-"""Per-prompt values from a model. Only this package imports torch."""
+"""Per-prompt values from a model. Only this room imports torch; docs/architecture.md walks through it."""

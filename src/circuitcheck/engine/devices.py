@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import torch
 
 from circuitcheck.core.errors import ModelError
-from circuitcheck.engine.network import Network
+from circuitcheck.engine.anatomy import Anatomy
 
 DTYPES = {
     "float32": torch.float32,
@@ -40,17 +40,20 @@ def worker_device(wanted: str | None, worker: int, workers: int) -> str:
     return f"cuda:{worker % torch.cuda.device_count()}" if device == "cuda" else device
 
 
-def device_name(device: str) -> str:
-    return f"{device} ({torch.cuda.get_device_name(device)})" if device.startswith("cuda") else device
+def device_name(model: torch.nn.Module) -> str:
+    devices = sorted({parameter.device for parameter in model.parameters()}, key=str)
+    return ", ".join(
+        f"{each} ({torch.cuda.get_device_name(each)})" if each.type == "cuda" else str(each) for each in devices
+    )
 
 
-def batch_rows(network: Network) -> int:
-    if network.device.type != "cuda":
+def batch_rows(anatomy: Anatomy) -> int:
+    if anatomy.device.type != "cuda":
         return _CPU_ROWS
-    free, _ = torch.cuda.mem_get_info(network.device)
+    free, _ = torch.cuda.mem_get_info(anatomy.device)
     # A row holds four cached vectors per layer, for itself and its donor, and a few copies of the widest activation.
-    per_row = (8 * network.n_layers * network.width("mlp") + 8 * network.width("neuron")) * network.embedding.itemsize
-    return max(min(free // 2 // per_row, _MOST_GPU_ROWS), 1)
+    floats = 8 * anatomy.n_layers * anatomy.widths[anatomy.state] + 8 * max(anatomy.widths.values())
+    return max(min(free // 2 // (floats * anatomy.dtype.itemsize), _MOST_GPU_ROWS), 1)
 
 
 @contextmanager

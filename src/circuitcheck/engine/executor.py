@@ -1,184 +1,102 @@
-"""Turns a request into pieces, and runs each piece that has not been measured before."""
+"""The questions that the engine answers. Each gives an array with one row for each case."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
-from typing import Any, NamedTuple, TextIO, TypeVar
+from dataclasses import dataclass
+from functools import partial
+from typing import TextIO
 
 import numpy as np
 import torch
-from cachetools import LRUCache
 from torch import Tensor
-from tqdm.auto import tqdm
 
-from circuitcheck.core.errors import ModelError
+from circuitcheck.core.origins import Origin
 from circuitcheck.core.parts import Part
-from circuitcheck.engine import readings, runs
-from circuitcheck.engine.devices import batch_rows, matmul_precision
-from circuitcheck.engine.fills import Means, pool_means
-from circuitcheck.engine.jobs import Case, Item, Job
-from circuitcheck.engine.network import Network
-from circuitcheck.engine.packing import split_evenly
-from circuitcheck.engine.readout import READOUTS
-from circuitcheck.engine.store import Store, digest
-from circuitcheck.engine.workspace import Workspace
-from circuitcheck.prompts.tokens import Answers, Tokens
-
-_RUN_BYTES = 128_000_000
-_LOGIT_ROWS = 256
-# Tokens × variants in one stored piece: some seconds of work, which is the most that an interruption loses.
-_PIECE = {"cpu": 40_000, "cuda": 1_000_000}
-
-T = TypeVar("T", Tensor, Means, readings.Survey)
+from circuitcheck.engine import edited, readings
+from circuitcheck.engine.fills import Means
+from circuitcheck.engine.jobs import Case, Job
+from circuitcheck.engine.run import Workspace
+from circuitcheck.engine.schedule import Compute, Scheduler
+from circuitcheck.engine.scores import UserScore, scores_of
+from circuitcheck.engine.store import digest
 
 
-class Piece(NamedTuple):
-    cases: tuple[Case, ...]
-    answers: tuple[Answers, ...]
-    positions: tuple[Tokens, ...]
-    members: list[int]
-    """Their places in the request, which have no bearing on their values."""
-
-
-Work = Callable[[Workspace, Piece], Tensor]
-Run = Callable[[Workspace, Sequence[Case], Job, Means], Tensor]
-UserReadout = Callable[[Tensor, int], float]
-"""One prompt's logits and its index, to a number."""
-
-
+@dataclass(frozen=True)
 class Executor:
-    def __init__(self, build: Callable[[], Network], identity: str, device: str, precision: str, store: Store) -> None:
-        """`identity` must change whenever the network's outputs could. `build` is called on first need."""
-        self._build, self._identity, self._store = build, identity, store
-        self._device, self._precision = torch.device(device), precision
-        self._runs: LRUCache[str, Any] = LRUCache(_RUN_BYTES, getsizeof=lambda run: run.nbytes)
-        self._rows: int | None = None
-        self.progress_stream: TextIO | None = None
+    """Some cases, and the scheduler of the run that was chosen for them."""
 
-    @cached_property
-    def network(self) -> Network:
-        return self._build()
+    cases: Sequence[Case]
+    job: Job | None
+    origin: Origin
+    """For the measurement that is made of an answer."""
+    scheduler: Scheduler
+    progress: TextIO | None
 
-    def randomised(self, seed: int) -> Executor:
-        identity = digest(self._identity, "random weights", seed)
-        return Executor(
-            lambda: self.network.randomised(seed), identity, str(self._device), self._precision, self._store
-        )
+    def scores(self, score: str | UserScore) -> np.ndarray:
+        """[case, variant, ...]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
+        job = self.job
 
-    def scores(
-        self, items: Sequence[Item], job: Job | None, readout: str | UserReadout, hooked: Run | None = None
-    ) -> np.ndarray:
-        """[item, variant, ...]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
-        variants = len(job.variants) if job else 1
-        states_of = self._edited_states(job, hooked) if job else self._intact_states
+        def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
+            states = self._edited_states(job, space, cases) if job else self._survey(space, cases).states[:, None]
+            return scores_of(space.run.anatomy, states, cases, score)
 
-        def compute(space: Workspace, piece: Piece) -> Tensor:
-            network, states, step = space.network, states_of(space, piece), max(_LOGIT_ROWS // variants, 1)
-            chunks = [slice(at, at + step) for at in range(0, len(states), step)]
-            if isinstance(readout, str):
-                return torch.cat([READOUTS[readout](network, states[some], piece.answers[some]) for some in chunks])
-            unembed = network.unembedding.precisely
-            values = [
-                [readout(logits, member) for logits in per_variant]
-                for some in chunks
-                for per_variant, member in zip(unembed(states[some]), piece.members[some], strict=True)
-            ]
-            return torch.tensor(values, dtype=torch.double)
+        is_keyed = isinstance(score, str) and not (job and job.has_hooks)
+        request = digest(job and (job.variants, job.fills), score) if is_keyed else None
+        return self._measure(request, compute, len(job.variants) if job else 1)
 
-        request = None if hooked or callable(readout) else digest(job and (job.variants, job.fills), readout)
-        return self._measure(request, items, compute, variants)
+    def attribution(self, scaled: bool) -> np.ndarray:
+        """[case, layer, head]"""
 
-    def attribution(self, items: Sequence[Item], scaled: bool) -> np.ndarray:
-        def compute(space: Workspace, piece: Piece) -> Tensor:
-            found = self._survey(space, piece)
+        def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
+            found = self._survey(space, cases)
             return found.written / found.scale[:, None, None] if scaled else found.written
 
-        return self._measure(("attribution", scaled), items, compute)
+        return self._measure(("attribution", scaled), compute)
 
-    def attention(self, items: Sequence[Item]) -> np.ndarray:
-        def compute(space: Workspace, piece: Piece) -> Tensor:
-            return readings.sum_at(space.network, self._survey(space, piece).attention, piece.cases, piece.positions)
+    def attention(self) -> np.ndarray:
+        """[case, layer, head]"""
 
-        return self._measure(("attention",), items, compute)
+        def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
+            return _totals(space, cases)(self._survey(space, cases).attention)
 
-    def written_from(self, items: Sequence[Item], head: Part, toward_source: bool, attended: bool) -> np.ndarray:
-        """Summed over the positions and weighted by attention, or else averaged over them."""
+        return self._measure(("attention",), compute)
 
-        def compute(space: Workspace, piece: Piece) -> Tensor:
-            found = self._survey(space, piece)
-            written = self._once(
-                ("written", piece.cases, piece.answers, head, toward_source),
-                lambda: readings.written_per_source(space, piece.cases, piece.answers, head, toward_source),
-            )
-            total = partial(readings.sum_at, space.network, cases=piece.cases, positions=piece.positions)
+    def written_from(self, head: Part, toward_source: bool, attended: bool) -> np.ndarray:
+        """[case]: summed over the positions and weighted by attention, or else averaged over them."""
+
+        def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
+            found, total = self._survey(space, cases), _totals(space, cases)
+            key = ("written", [(case.tokens, case.answers) for case in cases], head, toward_source)
+            written = self.scheduler.once(key, lambda: readings.written_per_source(space, cases, head, toward_source))
             if attended:
                 return total(written * found.attention[:, head.layer, head.unit]) / found.scale
             return total(written) / total(torch.ones_like(written)) / found.scale
 
-        return self._measure(("written", head, toward_source, attended), items, compute)
+        return self._measure(("written", head, toward_source, attended), compute)
 
-    def linear_effects(self, items: Sequence[Item], kind: str) -> np.ndarray:
-        def compute(space: Workspace, piece: Piece) -> Tensor:
-            return readings.linear_effects(space, piece.cases, piece.answers, kind)
+    def linear_effects(self, kind: str) -> np.ndarray:
+        """[case, layer that has this kind, unit]"""
+        return self._measure(("linear effects", kind), partial(readings.linear_effects, kind=kind), cost=16)
 
-        return self._measure(("linear effects", kind), items, compute, cost=16)
+    def _survey(self, space: Workspace, cases: Sequence[Case]) -> readings.Survey:
+        key = ("survey", [(case.tokens, case.answers) for case in cases])
+        return self.scheduler.once(key, lambda: readings.survey(space, cases))
 
-    def _survey(self, space: Workspace, piece: Piece) -> readings.Survey:
-        key = ("survey", piece.cases, piece.answers)
-        return self._once(key, lambda: readings.survey(space, piece.cases, piece.answers))
+    def _edited_states(self, job: Job, space: Workspace, cases: Sequence[Case]) -> Tensor:
+        def compute() -> Tensor:
+            pools = {key: job.pools[key] for key in sorted({key for case in cases for key in case.pools})}
+            sites = job.sites("mean")
+            average = partial(edited.pool_means, space, pools, sites)
+            means = self.scheduler.once((*pools, sorted(sites)), average) if pools else Means()
+            return edited.edited_states(space, cases, job, means)
 
-    def _intact_states(self, space: Workspace, piece: Piece) -> Tensor:
-        return self._survey(space, piece).states[:, None]
+        key = ([(case.tokens, case.placements) for case in cases], job.variants, job.fills)
+        return compute() if job.has_hooks else self.scheduler.once(key, compute)
 
-    def _edited_states(self, job: Job, hooked: Run | None) -> Work:
-        job_key, sites = digest(job.variants, job.fills), job.sites("mean")
+    def _measure(self, request: object, compute: Compute, cost: int = 1) -> np.ndarray:
+        return self.scheduler.measure(request, self.cases, compute, cost, self.progress)
 
-        def run(space: Workspace, piece: Piece) -> Tensor:
-            pools = {key: job.pools[key] for key in sorted({key for case in piece.cases for key in case.pools})}
-            means = self._once((*pools, sorted(sites)), lambda: pool_means(space, pools, sites)) if pools else Means()
-            return (hooked or runs.edited_states)(space, piece.cases, job, means)
 
-        return run if hooked else lambda space, piece: self._once((piece.cases, job_key), partial(run, space, piece))
-
-    def _once(self, key: object, run: Callable[[], T]) -> T:
-        """Runs stay on the device, so that another metric or another claim does not repeat them."""
-        name = digest(key)
-        if name in self._runs:
-            return self._runs[name]
-        result = run()
-        if result.nbytes <= _RUN_BYTES:
-            self._runs[name] = result
-        return result
-
-    def _measure(self, request: object, items: Sequence[Item], compute: Work, cost: int = 1) -> np.ndarray:
-        # Sorting brings like prompts together, and makes the result independent of the order they came in.
-        order = sorted(range(len(items)), key=lambda index: (items[index].case.pools, items[index]))
-        limit = _PIECE.get(self._device.type, _PIECE["cpu"])
-        found, done = [], 0
-        with tqdm(
-            total=len(items), unit="prompt", delay=2, leave=False, disable=None, file=self.progress_stream
-        ) as bar:
-            for some in split_evenly([len(items[index].case.tokens) * max(cost, 4) for index in order], limit):
-                order[some] = sorted(order[some], key=items.__getitem__)
-                cases, answers, positions = zip(*(items[index] for index in order[some]), strict=True)
-                run = partial(self._fitting_memory, compute, Piece(cases, answers, positions, order[some]), bar.update)
-                key = digest(self._identity, request, cases, answers, positions)
-                found.append(self._store.get(key, run) if request else run())
-                done += len(cases)
-                bar.n = done
-        return np.concatenate(found)[np.argsort(order)]
-
-    def _fitting_memory(self, compute: Work, piece: Piece, advance: Callable[[int], object]) -> np.ndarray:
-        self._rows = self._rows or batch_rows(self.network)
-        while True:
-            try:
-                with torch.no_grad(), matmul_precision(self._device, self._precision):
-                    values = compute(Workspace(self.network, self._rows, advance), piece).cpu()
-                return (values.float() if values.element_size() == 2 else values).numpy()
-            except torch.OutOfMemoryError:
-                if self._rows == 1:
-                    raise ModelError(f"{self._device} has too little free memory to run even one prompt") from None
-            self._rows //= 2
-            self._runs.clear()
-            torch.cuda.empty_cache()
+def _totals(space: Workspace, cases: Sequence[Case]) -> Callable[[Tensor], Tensor]:
+    return partial(readings.sum_at, space.run.anatomy, cases=cases, positions=[case.read_at for case in cases])

@@ -2,19 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import accumulate
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from circuitcheck.engine.forward import Site, Tap, embed, forward
-from circuitcheck.engine.jobs import Case, Job, Pool
-from circuitcheck.engine.network import Network, widened
-from circuitcheck.engine.packing import Rows, Tree, indices
-from circuitcheck.engine.workspace import Workspace
+from circuitcheck.engine.anatomy import Anatomy
+from circuitcheck.engine.jobs import Case, Job, Site
+from circuitcheck.prompts.tokens import Tokens
 
-UNEDITED = -1
+_UNEDITED = -1
 
 
 @dataclass(frozen=True)
@@ -28,59 +24,38 @@ class Means:
         return sum(table.nbytes for table in self.tables.values())
 
 
-def pool_means(space: Workspace, pools: Mapping[str, Pool], sites: set[Site]) -> Means:
-    network = space.network
-    *firsts, count = accumulate((len(pool[0].positions) for pool in pools.values()), initial=0)
-    starts = dict(zip(pools, firsts, strict=True))
-    members = sorted((member, starts[key]) for key, pool in pools.items() for member in pool)
-    sums = {site: widened(network.embedding.new_zeros(count, network.width(site[0]))) for site in sites}
-
-    class Summer(Tap):
-        def __call__(self, kind: str, layer: int, value: Tensor) -> Tensor:
-            if (kind, layer) in sums:
-                sums[kind, layer].index_add_(0, targets, value[0, sources] * weights)
-            return value
-
-    sizes = [len(member.positions) / 4 for member, _ in members]
-    for batch in Workspace(network, space.rows).batches([member.tokens for member, _ in members], sizes):
-        tree, some = Tree(), members[batch]
-        sources = indices(network, np.concatenate([np.take(tree.add(m.tokens), m.positions) for m, _ in some]))
-        targets = indices(network, np.concatenate([start + np.arange(len(m.positions)) for m, start in some]))
-        shares = np.repeat([m.weight for m, _ in some], [len(m.positions) for m, _ in some])
-        weights = torch.from_numpy(shares)[:, None].to(next(iter(sums.values())), non_blocking=True)
-        rows = Rows.of(network, tree)
-        forward(network, rows, embed(network, tree, rows), Summer(), stop=max(layer for _, layer in sites) + 1)
-    return Means({site: total.to(network.embedding)[None] for site, total in sums.items()}, starts)
-
-
-def source_rows(case: Case, donors: Tree, means: Means) -> list[list[int]]:
-    """For each slot and position: its value's row in `donors` or among the means, or else UNEDITED."""
-    found = []
+def sources_of(case: Case, paths: Mapping[Tokens, list[int]], means: Means) -> list[tuple[int, ...]]:
+    """For each position: its own recorded row, then for each slot its value's row there or among the means."""
+    columns = [paths[case.tokens]]
     for placement in case.placements:
-        path, start = donors.add(placement.donor), means.starts.get(placement.pool, 0)
-        rows = [UNEDITED] * len(case.tokens)
+        rows = [_UNEDITED] * len(case.tokens)
+        donor, start = paths[placement.donor] if placement.donor else None, means.starts.get(placement.pool, 0)
         for at, source in zip(placement.positions, placement.sources or placement.positions, strict=True):
-            rows[at] = path[source] if path else start + source
-        found.append(rows)
-    return found
+            rows[at] = donor[source] if donor else start + source
+        columns.append(rows)
+    return list(zip(*columns, strict=True))
 
 
 class Fills:
     def __init__(
-        self, network: Network, job: Job, sources: np.ndarray, donors: Mapping[Site, Tensor], means: Means
+        self, anatomy: Anatomy, job: Job, sources: np.ndarray, recorded: Mapping[Site, Tensor], means: Means
     ) -> None:
-        """`sources` is [row, slot], from `source_rows`."""
-        self._network, self._kinds, self._tables = network, job.fills, {"donor": donors, "mean": means.tables}
-        by_slot = indices(network, sources).T
-        self.edited = (by_slot != UNEDITED)[..., None]
+        """`sources` is [row, 1 + slot], from `sources_of`."""
+        self._anatomy, self._kinds, self._tables = anatomy, job.fills, {"donor": recorded, "mean": means.tables}
+        columns = anatomy.indices(sources).T
+        self._own_rows, self._sources = columns[0], columns[1:].clamp(min=0)
+        self.edited = (columns[1:] != _UNEDITED)[..., None]
         """[slot, row, 1]"""
-        self._sources = by_slot.clamp(min=0)
         self._made: dict[tuple[int, Site], Tensor] = {}
 
     def __call__(self, slot: int, site: Site) -> Tensor:
         """[1, row, width]"""
         if self._kinds[slot] == "zero":
-            return self._network.embedding.new_zeros(1, self._sources.shape[1], 1)
+            return self._anatomy.zeros(1, len(self._own_rows), 1)
         if (slot, site) not in self._made:
             self._made[slot, site] = self._tables[self._kinds[slot]][site][:, self._sources[slot]]
         return self._made[slot, site]
+
+    def unedited(self, site: Site) -> Tensor:
+        """[1, row, width]: what the rows held before any edit."""
+        return self._tables["donor"][site][:, self._own_rows]

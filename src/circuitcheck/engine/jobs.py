@@ -1,10 +1,17 @@
 """What the engine is asked to run, as plain tuples. Their reprs are their identity in the store."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from circuitcheck.core.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
+
+Site = tuple[str, int]
+"""A kind of activation and its layer.
+
+The kinds are those of parts, and "resid" (a layer's input; one more follows the last layer), "pattern" (attention)
+and, after the last layer, "state" (what the unembedding reads).
+"""
 
 
 class Member(NamedTuple):
@@ -30,22 +37,25 @@ class Placement(NamedTuple):
 
 
 class Case(NamedTuple):
-    """One prompt, with a placement for each slot of the job."""
+    """One prompt, as the engine sees it."""
 
     tokens: Tokens
-    placements: tuple[Placement, ...] = ()
+    placements: tuple[Placement, ...]
+    """One for each slot of the job."""
+    answers: Answers
+    read_at: Tokens = ()
+    """The positions that a reading adds up."""
+    number: int = 0
+    """Its place among the user's prompts, which has no bearing on its values."""
 
     @property
     def pools(self) -> tuple[str, ...]:
         return tuple(placement.pool for placement in self.placements if placement.pool)
 
-
-class Item(NamedTuple):
-    """A case, its answers, and the positions that are read."""
-
-    case: Case
-    answers: Answers
-    positions: Tokens = ()
+    @property
+    def sequences(self) -> tuple[Tokens, ...]:
+        """Its own tokens, and its donors'."""
+        return (self.tokens, *(placement.donor for placement in self.placements if placement.donor))
 
 
 class Variant(NamedTuple):
@@ -56,15 +66,34 @@ class Variant(NamedTuple):
     receivers: tuple[Part, ...] = ()
     """If any, only these see the change. The kind "resid" after the last layer stands for the logits."""
 
+    @property
+    def changed(self) -> tuple[tuple[Part, int], ...]:
+        """The parts whose values differ from the unedited run's first."""
+        return tuple((receiver, 0) for receiver in self.receivers) or self.parts
+
+
+class UserHook(NamedTuple):
+    name: str
+    call: Callable[..., Any]
+    """Takes the activation, TransformerLens's hook point, and the batch's `cases`."""
+
 
 class Job(NamedTuple):
+    """Interventions that edit the same positions from the same sources, and differ in their parts."""
+
     variants: tuple[Variant, ...]
     fills: tuple[str, ...]
     """For each slot, what replaces an activation: "zero", "mean" or "donor"."""
     pools: Mapping[str, Pool]
     """By a digest of their contents, so a case that names one says all there is to say."""
+    steps: tuple[int | UserHook, ...]
+    """The slots and the user's hooks, in the order that they act."""
 
-    def sites(self, fill: str) -> set[tuple[str, int]]:
-        """The kinds and layers that get this fill."""
+    @property
+    def has_hooks(self) -> bool:
+        return any(isinstance(step, UserHook) for step in self.steps)
+
+    def sites(self, fill: str) -> set[Site]:
+        """The sites that get this fill."""
         parts = (part for variant in self.variants for part, slot in variant.parts if self.fills[slot] == fill)
         return {(part.kind, part.layer) for part in parts}

@@ -2,105 +2,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, TextIO
 
 import torch
 import xxhash
+from torch import Tensor
 
 from circuitcheck.core.errors import ModelError
 from circuitcheck.core.origins import ModelStamp, Origin, journal
 from circuitcheck.core.versions import versions
-from circuitcheck.engine.devices import device_name, matmul_precision
-from circuitcheck.engine.executor import Executor, Run
-from circuitcheck.engine.hooks import Step, hooked_states
-from circuitcheck.engine.network import Network, read_network
-from circuitcheck.engine.rounding import PROBE, logit_rounding
+from circuitcheck.engine.anatomy import Anatomy
+from circuitcheck.engine.choice import Runs
+from circuitcheck.engine.devices import device_name
+from circuitcheck.engine.executor import Executor
+from circuitcheck.engine.jobs import Case, Job
+from circuitcheck.engine.schedule import Scheduler
 from circuitcheck.engine.store import Store, digest
-from circuitcheck.prompts.tokens import Tokeniser
+from circuitcheck.engine.tensors import tensors_in
+from circuitcheck.prompts.tokens import Tokeniser, Tokens
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """What loading settled."""
+
+    name: str
+    revision: str | None
+    precision: str
+    value_biases: str
+    """As they are: "folded" or "raw"."""
+    unfolded: str | None
+    """Why they are raw, if that was not asked for."""
+    run: str | None
+    """The one that was asked for, if any."""
+    probe: Tokens
 
 
 class Model:
-    def __init__(self, bridge: Any, name: str, revision: str | None, precision: str, store: Store) -> None:
-        self.name, self.revision, self.precision, self.store = name, revision, precision, store
-        self.device = str(bridge.cfg.device)
-        self.n_layers: int = bridge.cfg.n_layers
-        self.n_heads: int = bridge.cfg.n_heads
-        self.tokeniser = Tokeniser(bridge.tokenizer, bridge.cfg.d_vocab, bridge.cfg.n_ctx)
+    def __init__(self, bridge: Any, tokeniser: Tokeniser, loaded: Loaded, store: Store) -> None:
+        self.name, self.revision, self.precision = loaded.name, loaded.revision, loaded.precision
+        self.value_biases, self.tokeniser, self.store = loaded.value_biases, tokeniser, store
         self.progress_stream: TextIO | None = None
-        self._bridge, self._shared = bridge, False
-        self.rounding = 0.0
-        """How far rounding can move a logit difference."""
-        self._weights = ""
-        self._refresh()
+        self._bridge, self._loaded, self._shared, self._state = bridge, loaded, False, ""
+        self._examine()
+        self.device = str(self.anatomy.device)
+        self.n_layers, self.n_heads = self.anatomy.n_layers, self.anatomy.n_heads
 
     @property
     def bridge(self) -> Any:
         """The TransformerLens model. Once it is handed out, every measurement checks the weights for edits."""
-        self._shared = True
+        if not self._shared:
+            self._shared, self._state = True, self._checksum_of_everything()
         return self._bridge
+
+    @property
+    def anatomy(self) -> Anatomy:
+        return self._runs.anatomy
+
+    @property
+    def run(self) -> str:
+        """The run that serves it, "packed" or "hooked". Your own hooks always take the hooked one."""
+        return "hooked" if self._runs.why_hooked else "packed"
+
+    @property
+    def rounding(self) -> float:
+        """How far rounding can move a logit difference."""
+        return self._runs.rounding
 
     @property
     def weights(self) -> str:
         """A checksum of the weights, whatever name or folder they came from."""
-        if self._shared:
-            self._refresh()
+        self._notice_edits()
         return self._weights
 
     @property
-    def executor(self) -> Executor:
-        if self._shared:
-            self._refresh()
-        self._executor.progress_stream = self.progress_stream
-        return self._executor
-
-    @property
     def stamp(self) -> ModelStamp:
-        return ModelStamp(self.name, self.revision, self._weights, self.precision, device_name(self.device))
+        return ModelStamp(
+            model=self.name,
+            revision=self.revision,
+            weights=self._weights,
+            precision=self.precision,
+            device=device_name(self._bridge),
+            value_biases=self.value_biases,
+            bos="".join(map(self.tokeniser.decode, self.tokeniser.start)),
+            why_hooked=self._runs.why_hooked,
+        )
 
-    @property
-    def origin(self) -> Origin:
-        """For a measurement made now."""
-        journal().models[self.stamp] = None
-        return Origin((self.stamp,))
-
-    def hooked(self, steps: Sequence[Step]) -> Run:
-        return partial(hooked_states, self._bridge, steps)
+    def executor(self, cases: Sequence[Case], job: Job | None = None, untrained: int | None = None) -> Executor:
+        """`untrained` is a seed for random weights, in place of the model's."""
+        self._notice_edits()
+        run = self._runs.choose(cases, job)
+        schedule = partial(Scheduler, run, self._identity, self.precision, self.store)
+        if run.name not in self._schedulers:
+            self._schedulers[run.name] = schedule()
+        origin = Origin((self.stamp,), runs=(run.name,))
+        journal().note(origin)
+        scheduler = self._schedulers[run.name] if untrained is None else schedule(untrained)
+        return Executor(cases, job, origin, scheduler, self.progress_stream)
 
     def __repr__(self) -> str:
-        return f"<{self.name}: {self.n_layers} layers of {self.n_heads} heads, {self.precision} on {self.device}>"
+        shape = f"{self.n_layers} layers of {self.n_heads} heads"
+        return f"<{self.name}: {shape}, {self.precision} on {self.device}, {self.run} run>"
 
-    def _refresh(self) -> None:
-        if self._shared and (hooked := [name for name, point in self._bridge.hook_dict.items() if point.fwd_hooks]):
+    def _notice_edits(self) -> None:
+        if not self._shared:
+            return
+        if hooked := [name for name, point in self._bridge.hook_dict.items() if point.fwd_hooks]:
             raise ModelError(f"a hook is attached at {hooked[0]} and would be ignored; pass it as hook(name, function)")
-        network = read_network(self._bridge)
-        weights = _checksum(network)
-        if weights != self._weights:
-            self.rounding = self._logit_rounding(network)
-            config = self._bridge.original_model.config.to_dict() | {"_name_or_path": None}
-            device = torch.device(self.device).type
-            identity = digest(weights, sorted(config.items()), self.precision, device, versions(), _engine_code())
-            self._executor = Executor(lambda: network, identity, self.device, self.precision, self.store)
-            self._weights = weights
+        if (state := self._checksum_of_everything()) != self._state:
+            self._examine()
+            self._state = state
 
-    def _logit_rounding(self, network: Network) -> float:
-        tokenizer = self._bridge.tokenizer
-        start = [] if tokenizer.bos_token_id is None else [tokenizer.bos_token_id]
-        tokens = (*start, *tokenizer.encode(PROBE, add_special_tokens=False))[: self._bridge.cfg.n_ctx]
-        with torch.no_grad(), matmul_precision(network.device, self.precision):
-            return logit_rounding(network, self._bridge, tokens, self.name, self.precision)
+    def _examine(self) -> None:
+        loaded = self._loaded
+        self._runs = Runs(self._bridge, loaded.probe, self.name, self.precision, loaded.unfolded, loaded.run)
+        packed = self._runs.packed
+        self._weights = _checksum(tensors_in(packed.network)) if packed else self._checksum_of_everything()
+        config = getattr(self._bridge.original_model, "config", None) or self._bridge.cfg
+        settings = sorted((config.to_dict() | {"_name_or_path": None}).items())
+        device = self.anatomy.device.type
+        self._identity = digest(self._weights, settings, self.precision, device, versions(), _engine_code())
+        self._schedulers: dict[str, Scheduler] = {}
+
+    def _checksum_of_everything(self) -> str:
+        return _checksum([*self._bridge.parameters(), *self._bridge.original_model.buffers()])
 
 
-def _checksum(network: Network) -> str:
+def _checksum(tensors: Iterable[Tensor]) -> str:
     checksum = xxhash.xxh3_128()
-    for tensor in network.tensors():
+    for tensor in tensors:
         as_stored = tensor.T if tensor.ndim == 2 and tensor.stride(0) == 1 else tensor
-        checksum.update(as_stored.contiguous().cpu().view(torch.uint8).numpy().data)
+        checksum.update(as_stored.detach().contiguous().flatten().cpu().view(torch.uint8).numpy().data)
     return checksum.hexdigest()
 
 
 @cache
 def _engine_code() -> str:
-    return digest([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
+    return digest([path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))])

@@ -1,25 +1,27 @@
-"""Looking inside an unedited run: attention, direct attribution and gradients."""
+"""Looking inside an unedited pass: attention, direct attribution and gradients."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from circuitcheck.core.parts import Part
-from circuitcheck.engine.forward import Recorder, Tap, embed, forward, is_narrowed
+from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.jobs import Case
-from circuitcheck.engine.network import Network
-from circuitcheck.engine.packing import Rows, Tree, indices
-from circuitcheck.engine.readout import answer_directions, logit_difference
-from circuitcheck.engine.workspace import Workspace
-from circuitcheck.prompts.tokens import Answers, Tokens
+from circuitcheck.engine.run import Workspace
+from circuitcheck.engine.scores import logit_difference
+from circuitcheck.engine.tensors import tensors_in
+from circuitcheck.prompts.tokens import Tokens
 
 
 @dataclass(frozen=True)
 class Survey:
-    """What one unedited pass gives, so that logit difference, DLA and attention share it."""
+    """What one unedited pass gives, so that logit difference, DLA and attention share it.
+
+    Layers that lack something are left at zero; `Anatomy` refuses whatever would read them.
+    """
 
     states: Tensor
     """[case, d_model]: what the unembedding reads."""
@@ -32,114 +34,94 @@ class Survey:
 
     @property
     def nbytes(self) -> int:
-        return sum(getattr(self, field.name).nbytes for field in fields(self))
+        return sum(tensor.nbytes for tensor in tensors_in(self))
 
 
-class _Surveyor(Tap):
-    def __init__(self, network: Network, paths: Sequence[Sequence[int]], directions: Tensor) -> None:
-        self._network, self._directions = network, directions
-        lengths = [len(path) for path in paths]
-        self._shape = (len(paths), max(lengths), network.n_heads)
-        self._last = indices(network, [path[-1] for path in paths])
-        self._rows = indices(network, np.concatenate(paths))
-        self._case = indices(network, np.repeat(np.arange(len(paths)), lengths))
-        self._position = indices(network, np.concatenate([np.arange(length) for length in lengths]))
-        self._keys = torch.empty(0)
-        self.written: list[Tensor] = []
-        self.attention: list[Tensor] = []
-
-    def __call__(self, kind: str, layer: int, value: Tensor) -> Tensor:
-        if kind == "keys":
-            self._keys = value[0]
-        elif kind in ("queries", "z"):
-            block = self._network.blocks[layer]
-            at_last = value[0] if is_narrowed(self._network, kind, layer) else value[0, self._last]
-            if kind == "z":
-                self.written.append(self._by_head(at_last * (self._directions @ block.o.weight)))
-            else:
-                scores = value.new_full(self._shape, -torch.inf)
-                products = at_last.index_select(0, self._case).mul_(self._keys.index_select(0, self._rows))
-                scores[self._case, self._position] = self._by_head(products) * block.score_scale
-                self.attention.append(scores.softmax(1)[self._case, self._position])
-        return value
-
-    def _by_head(self, x: Tensor) -> Tensor:
-        return x.unflatten(-1, (self._network.n_heads, -1)).sum(-1)
+def survey(space: Workspace, cases: Sequence[Case]) -> Survey:
+    found = [_survey_batch(space, cases[batch]) for batch in space.batches([case.tokens for case in cases])]
+    return Survey(*(torch.cat(column) for column in zip(*map(tensors_in, found), strict=True)))
 
 
-def survey(space: Workspace, cases: Sequence[Case], answers: Sequence[Answers]) -> Survey:
-    network, found = space.network, []
-    for batch in space.batches([case.tokens for case in cases]):
-        tree = Tree()
-        paths = [tree.add(case.tokens) for case in cases[batch]]
-        rows = Rows.of(network, tree, [path[-1] for path in paths])
-        tap = _Surveyor(network, paths, network.final_norm.pull_back(answer_directions(network, answers[batch])))
-        x = forward(network, rows, embed(network, tree, rows), tap)[0]
-        norm = network.final_norm
-        found.append((norm(x), norm.scale(x), torch.stack(tap.written, 1), torch.stack(tap.attention, 1)))
-    return Survey(*(torch.cat(column) for column in zip(*found, strict=True)))
+def _survey_batch(space: Workspace, cases: Sequence[Case]) -> Survey:
+    anatomy = space.run.anatomy
+    norm, resid = anatomy.final_norm, ("resid", anatomy.n_layers)
+    heads = [site for site in anatomy.writers if site[0] == "z"]
+    patterns = [("pattern", layer) for layer in anatomy.layers("pattern")]
+    sites = {anatomy.state, *patterns, *([resid, *heads] if norm else [])}
+    seen = space.run.record_last([case.tokens for case in cases], sites)
+
+    attention = anatomy.zeros(sum(len(case.tokens) for case in cases), anatomy.n_layers, anatomy.n_heads)
+    for site in patterns:
+        attention[:, site[1]] = seen[site]
+    written = anatomy.zeros(len(cases), anatomy.n_layers, anatomy.n_heads)
+    if norm is None:
+        return Survey(seen[anatomy.state], anatomy.zeros(len(cases)), written, attention)
+    directions = norm.pull_back(_answer_directions(anatomy, cases))
+    for site in heads:
+        along = seen[site] * anatomy.writers[site].pull_back(directions, seen[site])
+        written[:, site[1]] = along.unflatten(-1, (anatomy.n_heads, -1)).sum(-1)
+    return Survey(seen[anatomy.state], norm.scale(seen[resid]), written, attention)
 
 
-def sum_at(network: Network, per_token: Tensor, cases: Sequence[Case], positions: Sequence[Tokens]) -> Tensor:
+def sum_at(anatomy: Anatomy, per_token: Tensor, cases: Sequence[Case], positions: Sequence[Tokens]) -> Tensor:
     """[token, ...] to [case, ...], adding up each case's chosen positions."""
     starts = np.cumsum([0, *(len(case.tokens) for case in cases)])
     case, token = np.array([(index, starts[index] + at) for index, some in enumerate(positions) for at in some]).T
     sums = per_token.new_zeros(len(cases), *per_token.shape[1:])
-    return sums.index_add_(0, indices(network, case), per_token[indices(network, token)])
+    return sums.index_add_(0, anatomy.indices(case), per_token[anatomy.indices(token)])
 
 
-def written_per_source(
-    space: Workspace, cases: Sequence[Case], answers: Sequence[Answers], head: Part, toward_source: bool
-) -> Tensor:
+def written_per_source(space: Workspace, cases: Sequence[Case], head: Part, toward_source: bool) -> Tensor:
     """[token]: what the head would write if it attended only to that token, before the final norm's division.
 
     It is read along the answer direction, or along that token's own unembedding less the vocabulary's mean.
     """
-    network, found = space.network, []
-    unembedding = network.unembedding.weight
-    centre = unembedding.mean(0)
-    output = network.blocks[head.layer].o.weight.unflatten(1, (network.n_heads, -1))[:, head.unit]
+    anatomy, found = space.run.anatomy, []
+    assert anatomy.final_norm
+    values, outputs = ("v", head.layer), ("z", head.layer)
+    unembedding = anatomy.unembedding
+    centre = unembedding.weight.mean(0)
     for batch in space.batches([case.tokens for case in cases]):
-        tree, recorder = Tree(), Recorder({("v", head.layer)})
-        paths = [tree.add(case.tokens) for case in cases[batch]]
-        rows = Rows.of(network, tree)
-        forward(network, rows, embed(network, tree, rows), recorder, stop=head.layer + 1)
-        values = recorder.seen["v", head.layer][0].unflatten(-1, (network.n_heads, -1))[:, head.unit]
+        sequences = [case.tokens for case in cases[batch]]
+        seen = space.run.record(sequences, {values, outputs})
+        case_of = np.repeat(np.arange(len(sequences)), list(map(len, sequences)))
         if toward_source:
-            directions = unembedding[indices(network, np.concatenate([case.tokens for case in cases[batch]]))] - centre
+            directions = (unembedding.weight[anatomy.indices(np.concatenate(sequences))] - centre) * unembedding.scale
         else:
-            case_of = np.repeat(np.arange(len(paths)), [len(path) for path in paths])
-            directions = answer_directions(network, answers[batch])[indices(network, case_of)]
-        read = network.final_norm.pull_back(directions) @ output
-        found.append((values[indices(network, np.concatenate(paths))] * read).sum(-1))
+            directions = _answer_directions(anatomy, cases[batch])[anatomy.indices(case_of)]
+        at_last = seen.values[outputs][0, anatomy.indices([seen.paths[case][-1] for case in case_of])]
+        read = anatomy.writers[outputs].pull_back(anatomy.final_norm.pull_back(directions), at_last)
+        along = seen.values[values][0, anatomy.indices(np.concatenate(seen.paths))] * read
+        found.append(along.unflatten(-1, (anatomy.n_heads, -1))[:, head.unit].sum(-1))
     return torch.cat(found)
 
 
-def linear_effects(space: Workspace, cases: Sequence[Case], answers: Sequence[Answers], kind: str) -> Tensor:
+def linear_effects(space: Workspace, cases: Sequence[Case], kind: str) -> Tensor:
     """[case, layer, unit]: attribution patching, (donor's activation − own) · gradient of the logit difference."""
-    network, found = space.network, []
-    sites = [(kind, layer) for layer in range(network.n_layers)]
+    run, anatomy, found = space.run, space.run.anatomy, []
+    sites = [(kind, layer) for layer in anatomy.layers(kind)]
     # The backward pass keeps every layer's activations, so a batch holds far fewer rows.
-    for batch in space.batches(
-        [case.tokens for case in cases], [len(case.tokens) * network.n_layers / 3 for case in cases]
-    ):
-        donors, own = Tree(), Tree()
-        donor_rows = indices(network, np.concatenate([donors.add(case.placements[0].donor) for case in cases[batch]]))
-        paths = [own.add(case.tokens, share=False) for case in cases[batch]]  # Shared rows would mix the gradients.
-        theirs, ours, rows = Recorder(set(sites)), Recorder(set(sites)), Rows.of(network, donors)
-        forward(network, rows, embed(network, donors, rows), theirs)
+    costs = [len(case.tokens) * anatomy.n_layers / 3 for case in cases]
+    for batch in space.batches([case.tokens for case in cases], costs):
+        some = cases[batch]
+        theirs = run.record([case.placements[0].donor for case in some], sites)
+        donor_rows = anatomy.indices(np.concatenate(theirs.paths))
         with torch.enable_grad():
-            rows = Rows.of(network, own)
-            x = forward(network, rows, embed(network, own, rows).requires_grad_(), ours)
-            states = network.final_norm(x[0, indices(network, [path[-1] for path in paths])])
-            total = logit_difference(network, states[:, None], answers[batch]).sum()
-            gradients = torch.autograd.grad(total, [ours.seen[site] for site in sites])
+            ours = run.record([case.tokens for case in some], [*sites, anatomy.state], gradients=True)
+            states = ours.values[anatomy.state][0, anatomy.indices([path[-1] for path in ours.paths])]
+            total = logit_difference(anatomy, states[:, None], some).sum()
+            gradients = torch.autograd.grad(total, [ours.values[site] for site in sites])
         effects = [
-            ((theirs.seen[site][0, donor_rows] - ours.seen[site][0]) * gradient[0])
-            .unflatten(-1, (network.units(kind), -1))
+            ((theirs.values[site][0, donor_rows] - ours.values[site][0]) * gradient[0])
+            .unflatten(-1, (anatomy.units(site), -1))
             .sum(-1)
             for site, gradient in zip(sites, gradients, strict=True)
         ]
-        edited = [case.placements[0].positions for case in cases[batch]]
-        found.append(sum_at(network, torch.stack(effects, 1), cases[batch], edited))
+        found.append(sum_at(anatomy, torch.stack(effects, 1), some, [case.placements[0].positions for case in some]))
     return torch.cat(found)
+
+
+def _answer_directions(anatomy: Anatomy, cases: Sequence[Case]) -> Tensor:
+    """[case, d_model]. Meaningful for single answers only; callers refuse sets."""
+    correct, incorrect = anatomy.indices([(case.answers.correct[0], case.answers.incorrect[0]) for case in cases]).T
+    return (anatomy.unembedding.weight[correct] - anatomy.unembedding.weight[incorrect]) * anatomy.unembedding.scale

@@ -1,16 +1,28 @@
-"""One comparison with a bar, as plain JSON. docs/formats.md lists the fields."""
+"""One comparison with a bar, of each kind."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.evidence.bars import Bar
+from circuitcheck.evidence.results import (
+    Cell,
+    ChanceCheck,
+    Check,
+    Estimate,
+    FigureCheck,
+    Flip,
+    GridCheck,
+    IntervalCheck,
+    RankCheck,
+    Table,
+)
 from circuitcheck.measures.circuits import Chance
 from circuitcheck.measures.grids import Grid
 from circuitcheck.stats.intervals import Interval, interval
@@ -18,7 +30,7 @@ from circuitcheck.stats.samples import Statistic, mean
 from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, combine
 
-Json = dict[str, Any]
+C = TypeVar("C", bound=Check)
 
 # Float32 rounding can carry a mean across the edge of its last printed digit.
 _ROUNDING = 2e-5
@@ -33,105 +45,103 @@ def plain_sizes(values: Any) -> list[int]:
     return [len(source) for source in _sources(values) if np.ndim(source) and not isinstance(source, Measurement)]
 
 
-def shown(values: Any, label: str | None = None) -> Json:
+def shown(values: Any, label: str | None = None) -> Estimate:
     """An estimate with its interval, its per-prompt points, and its parts, but no verdict."""
     return _described(values, interval(values), label)
 
 
-def estimated(values: Any, label: str) -> Json:
+def estimated(values: Any, label: str) -> Estimate:
     return _row(interval(values), label)
 
 
-def compared(values: Any, region: Region, label: str | None, detail: bool = True) -> Json:
+def compared(values: Any, region: Region, label: str | None, detail: bool = True) -> IntervalCheck:
     found, statistic = interval(values), mean(values)
     verdict = region.judge(found.low, found.high)
     described = _described(values, found, label) if detail else _row(found, label or statistic.label)
-    check = described | {
-        "kind": "interval",
-        "unit": statistic.unit,
-        "bar": [_number(region.low), _number(region.high)],
-        "verdict": verdict,
-        "p": region.p_value(found),
-        "needed": region.units_needed(found) if verdict == "inconclusive" else None,
-    }
+    check = IntervalCheck(
+        **vars(replace(described, unit=statistic.unit)),
+        bar=(_number(region.low), _number(region.high)),
+        verdict=verdict,
+        p=region.p_value(found),
+        needed=region.units_needed(found) if verdict == "inconclusive" else None,
+    )
     if verdict == "inconclusive" and region.judge(found.low + found.rounding, found.high - found.rounding) != verdict:
         check = _withheld(check, "the model's rounding could decide this; run it at a higher --precision")
     return _withheld(check, _selection(values))
 
 
-def across(grid: Grid, bar: Bar, label: str | None, negated: bool = False) -> Json:
-    """Every cell must pass. The check takes its figures from the cell that decides it."""
+def across(grid: Grid, bar: Bar, label: str | None, negated: bool = False) -> GridCheck:
+    """Every cell must pass."""
     units = {mean(values).unit for values in grid.cells.values()}
     cells = []
     for chosen, values in grid.cells.items():
         region, missing = bar.in_grid(mean(values).unit, units)
-        cell = _withheld(compared(values, region, None, detail=False), missing)
-        cell["choices"] = dict(zip(grid.choices, map(_option, chosen), strict=True))
+        check = _withheld(compared(values, region, None, detail=False), missing)
+        cell = Cell(**vars(check), choices=dict(zip(grid.choices, map(_option, chosen), strict=True)))
         cells.append(inverted(cell) if negated else cell)
-    label = label or cells[0]["label"]
-    return deciding(cells) | {"kind": "grid", "label": label, "cells": cells, "flips": _flips(cells)}
+    figures: dict[str, Any] = vars(deciding(cells)) | {"kind": "grid", "label": label or cells[0].label}
+    return GridCheck(**figures, cells=tuple(cells), flips=_flips(cells))
 
 
-def inverted(check: Json) -> Json:
+def inverted(check: C) -> C:
     """For a negative control: it passes if the check, though it could have, did not."""
-    verdict = "inconclusive" if check.get("caveat") else "refuted" if check["verdict"] == "pass" else "pass"
-    return check | {"verdict": verdict, "negated": True, "p": None, "needed": None}
+    verdict = "inconclusive" if check.caveat else "refuted" if check.verdict == "pass" else "pass"
+    return replace(check, verdict=verdict, negated=True, p=None, needed=None)
 
 
-def reproduced(measured: Any, published: str, label: str | None) -> Json:
+def reproduced(measured: Any, published: str, label: str | None) -> FigureCheck:
     """Compare with a figure as it was printed: "0.1074", "75%", or text such as a token."""
     if not isinstance(published, str):
         raise CircuitcheckError(f"give the published figure as text, '{published}', so that its precision is known")
-    label = label or getattr(measured, "label", "value")
-    check: Json = {"kind": "figure", "label": label, "published": published, "low": None, "high": None}
+    label = label or str(getattr(measured, "label", "value"))
     if isinstance(measured, str):
         verdict = "pass" if measured == published else "refuted"
-        return check | {"estimate": None, "n": 1, "measured": measured, "verdict": verdict}
+        return FigureCheck(label=label, estimate=None, n=1, published=published, measured=measured, verdict=verdict)
     try:
         printed = Decimal(published.replace("−", "-").removesuffix("%"))
         digits = -int(printed.as_tuple().exponent)
     except (InvalidOperation, ValueError):
         raise CircuitcheckError(f"cannot read the published figure {published!r} as a number") from None
-    check |= shown(measured, label) if np.ndim(measured) else {"estimate": _number(measured), "n": 1}
-    if (estimate := check["estimate"]) is None:
+    found = shown(measured, label) if np.ndim(measured) else Estimate(label=label, estimate=_number(measured), n=1)
+    if found.estimate is None:
         raise CircuitcheckError(f"{label}: the measured value is NaN or infinite")
     scale, suffix = (100, "%") if published.endswith("%") else (1, "")
     step = 10.0**-digits / scale
-    miss, rounding = abs(estimate - float(printed) / scale) - step / 2, check.get("rounding", 0)
-    check |= {"measured": f"{estimate * scale:.{max(digits, 0) + 1}f}{suffix}", "caveat": None}
-    if rounding > step and miss <= rounding:
-        return check | {"verdict": "inconclusive", "caveat": "the model's rounding is coarser than the printed figure"}
-    return check | {"verdict": "pass" if miss <= min(_ROUNDING, step / 5) else "refuted"}
+    miss = abs(found.estimate - float(printed) / scale) - step / 2
+    check = FigureCheck(
+        **vars(replace(found, caveat=None)),
+        published=published,
+        measured=f"{found.estimate * scale:.{max(digits, 0) + 1}f}{suffix}",
+        verdict="pass" if miss <= min(_ROUNDING, step / 5) else "refuted",
+    )
+    is_too_coarse = found.rounding > step and miss <= found.rounding
+    return _withheld(check, "the model's rounding is coarser than the printed figure" if is_too_coarse else None)
 
 
-def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[Json]:
+def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[RankCheck]:
     columns = [sweep.names.index(name) for name in names]
     groups = {group: rank_intervals(some, columns, top) for group, some in _groups(sweep)}
     region = Region(high=top + 0.5)
     for index, (found, share) in enumerate(rank_intervals(sweep, columns, top)):
-        own = sweep[names[index]]
-        check = _row(found, f"rank of {names[index]} by {sweep.label}") | {
-            "kind": "rank",
-            "bar": [None, region.high],
-            "verdict": "inconclusive" if found.caveat else region.judge(found.low, found.high),
-            "share": share,
-            "parts": [_row(ranks[index][0], group) for group, ranks in groups.items()],
-            "table": _points(own) | {"label": own.label},
-        }
-        yield _withheld(check, _selection(own))
+        own, parts = sweep[names[index]], tuple(_row(ranks[index][0], group) for group, ranks in groups.items())
+        rank = replace(
+            _row(found, f"rank of {names[index]} by {sweep.label}"), parts=parts, table=_points(own, own.label)
+        )
+        verdict = "inconclusive" if found.caveat else region.judge(found.low, found.high)
+        yield _withheld(RankCheck(**vars(rank), bar=(None, region.high), verdict=verdict, share=share), _selection(own))
 
 
-def beyond_chance(result: Chance, label: str | None) -> Json:
-    check, null = shown(result.drop, label), result.null.tolist()
-    verdict, p, as_good = against_chance(check["estimate"], null, check["rounding"])
-    check |= {"kind": "chance", "verdict": verdict, "p": p, "as_good": as_good, "null": null}
-    return _withheld(check, _selection(result.drop) or (check["caveat"] if verdict == "pass" else None))
+def beyond_chance(result: Chance, label: str | None) -> ChanceCheck:
+    found, null = interval(result.drop), result.null.tolist()
+    verdict, p, as_good = against_chance(found.estimate, null, found.rounding)
+    check = ChanceCheck(**vars(_described(result.drop, found, label)), verdict=verdict, p=p, as_good=as_good, null=null)
+    return _withheld(check, _selection(result.drop) or (check.caveat if verdict == "pass" else None))
 
 
-def deciding(checks: list[Json]) -> Json:
+def deciding(checks: Sequence[C]) -> C:
     """The check with the worst verdict, and among those the weakest evidence."""
-    verdict = combine(check["verdict"] for check in checks)
-    return max((check for check in checks if check["verdict"] == verdict), key=lambda check: check.get("p") or 0)
+    verdict = combine(check.verdict for check in checks)
+    return max((check for check in checks if check.verdict == verdict), key=lambda check: check.p or 0)
 
 
 def _selection(values: Any) -> str | None:
@@ -145,8 +155,8 @@ def _selection(values: Any) -> str | None:
     return None
 
 
-def _withheld(check: Json, reason: str | None) -> Json:
-    return check | {"verdict": "inconclusive", "caveat": reason, "p": None, "needed": None} if reason else check
+def _withheld(check: C, reason: str | None) -> C:
+    return replace(check, verdict="inconclusive", caveat=reason, p=None, needed=None) if reason else check
 
 
 def _sources(values: Any) -> list[Any]:
@@ -158,28 +168,39 @@ def _inputs(values: Any) -> tuple[Any, ...]:
     return values.inputs if isinstance(values, Statistic) else (values,)
 
 
-def _described(values: Any, found: Interval, label: str | None) -> Json:
+def _described(values: Any, found: Interval, label: str | None) -> Estimate:
     statistic = mean(values)
-    row = _row(found, label or statistic.label) | {"unit": statistic.unit}
-    row["caveat"] = row["caveat"] or _selection(values)
-    row["parts"] = [estimated(some, group) for group, some in _groups(values)]
+    row = replace(
+        _row(found, label or statistic.label),
+        unit=statistic.unit,
+        caveat=found.caveat or _selection(values),
+        parts=tuple(estimated(some, group) for group, some in _groups(values)),
+    )
     if not isinstance(values, Statistic):
-        return row | {"table": _points(values) | {"label": row["label"]}, "has_points": True}
+        return replace(row, table=_points(values, row.label), has_points=True)
     inputs = [source for source in measurements(values) if source.values.ndim == 1]
-    return row | {"inputs": [shown(source, f"{source.label} ({source.prompts.name})") for source in inputs]}
+    return replace(row, inputs=tuple(shown(source, f"{source.label} ({source.prompts.name})") for source in inputs))
 
 
-def _row(found: Interval, label: str) -> Json:
-    numbers = {name: _number(getattr(found, name)) for name in ("estimate", "low", "high")}
-    others = {name: getattr(found, name) for name in ("n", "units", "caveat", "rounding", "widening")}
-    return {"label": label, **numbers, **others}
+def _row(found: Interval, label: str) -> Estimate:
+    return Estimate(
+        label=str(label),
+        estimate=_number(found.estimate),
+        low=_number(found.low),
+        high=_number(found.high),
+        n=found.n,
+        units=found.units,
+        caveat=found.caveat,
+        rounding=float(found.rounding),
+        widening=found.widening,
+    )
 
 
-def _points(values: Any) -> Json:
+def _points(values: Any, label: str) -> Table:
     numbers = [float(f"{value:.6g}") for value in np.asarray(values, float).tolist()]
     if isinstance(values, Measurement):
-        return {"name": values.prompts.name, "prompts": values.prompts.texts, "values": numbers}
-    return {"name": "values", "prompts": [f"value {index + 1}" for index in range(len(numbers))], "values": numbers}
+        return Table(name=values.prompts.name, label=label, prompts=values.prompts.texts, values=numbers)
+    return Table(name="values", label=label, prompts=[f"value {at + 1}" for at in range(len(numbers))], values=numbers)
 
 
 def _groups(values: Any) -> Iterator[tuple[str, Any]]:
@@ -193,18 +214,18 @@ def _groups(values: Any) -> Iterator[tuple[str, Any]]:
             yield f"{column}: {group}", replace(values, inputs=some) if isinstance(values, Statistic) else some[0]
 
 
-def _flips(cells: list[Json]) -> list[Json]:
-    """Choices that, with all else equal, decide whether a cell passes; most decisive first."""
+def _flips(cells: list[Cell]) -> tuple[Flip, ...]:
+    """The most decisive first."""
     found = []
-    for choice in cells[0]["choices"]:
-        rivals: dict[tuple[str, ...], list[Json]] = {}
+    for choice in cells[0].choices:
+        rivals: dict[tuple[str, ...], list[Cell]] = {}
         for cell in cells:
-            rivals.setdefault(tuple(v for k, v in cell["choices"].items() if k != choice), []).append(cell)
-        split = [same for same in rivals.values() if len({cell["verdict"] == "pass" for cell in same}) == 2]
-        failing = dict.fromkeys(cell["choices"][choice] for same in split for cell in same if cell["verdict"] != "pass")
+            rivals.setdefault(tuple(v for k, v in cell.choices.items() if k != choice), []).append(cell)
+        split = [same for same in rivals.values() if len({cell.verdict == "pass" for cell in same}) == 2]
+        failing = dict.fromkeys(cell.choices[choice] for same in split for cell in same if cell.verdict != "pass")
         if split:
-            found.append({"choice": choice, "flipped": len(split), "of": len(rivals), "fails_with": list(failing)})
-    return sorted(found, key=lambda flip: -flip["flipped"] / flip["of"])
+            found.append(Flip(choice=choice, flipped=len(split), of=len(rivals), fails_with=list(failing)))
+    return tuple(sorted(found, key=lambda flip: -flip.flipped / flip.of))
 
 
 def _option(value: Any) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import xxhash
@@ -12,10 +12,8 @@ from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.origins import Journal, Origin
 from circuitcheck.core.parts import Names
-from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.evidence.bars import Amount, Bar, finite
 from circuitcheck.evidence.checks import (
-    Json,
     across,
     beyond_chance,
     compared,
@@ -27,6 +25,8 @@ from circuitcheck.evidence.checks import (
     reproduced,
     shown,
 )
+from circuitcheck.evidence.claims import ClaimCase
+from circuitcheck.evidence.results import AnyCheck, Estimate, Figure, Result, SetFacts
 from circuitcheck.evidence.sentences import describe_check
 from circuitcheck.measures.circuits import Chance
 from circuitcheck.measures.grids import Grid
@@ -39,11 +39,11 @@ class Finding:
     """True only for a pass. Join several with `&`, which, unlike `and`, measures them all."""
 
     evidence: Evidence
-    checks: tuple[Json, ...]
+    checks: tuple[AnyCheck, ...]
 
     @property
     def verdict(self) -> str:
-        return combine(check["verdict"] for check in self.checks)
+        return combine(check.verdict for check in self.checks)
 
     def __bool__(self) -> bool:
         self.evidence.last_was_false = self.verdict != "pass"
@@ -63,11 +63,11 @@ class Evidence:
     """
 
     def __init__(self, is_control: bool = False) -> None:
-        self.checks: list[Json] = []
-        self.context: list[Json] = []
+        self.checks: list[AnyCheck] = []
+        self.context: list[Estimate] = []
         self.notes: list[str] = []
-        self.figures: list[Json] = []
-        self.sets: list[Json] = []
+        self.figures: list[Figure] = []
+        self.sets: list[SetFacts] = []
         self.journal = Journal()
         self.last_was_false = False
         self._is_control = is_control
@@ -118,9 +118,9 @@ class Evidence:
     def rejects(self, finding: Finding) -> Finding:
         """For negative controls: turns any finding around, so that each of its comparisons must not pass."""
         self._require_control("rejects")
-        for check in finding.checks:
-            check.update(inverted(check))
-        return finding
+        turned = {id(check): inverted(check) for check in finding.checks}
+        self.checks = [turned.get(id(check), check) for check in self.checks]
+        return Finding(self, tuple(turned.values()))
 
     def show(self, values: Any, *, label: str | None = None) -> None:
         """Put an estimate and its interval in the report, with no bearing on the verdict."""
@@ -129,29 +129,42 @@ class Evidence:
     def note(self, text: str) -> None:
         self.notes.append(str(text))
 
-    def figure(self, figure: Json) -> None:
+    def figure(self, figure: Figure) -> None:
+        if not isinstance(figure, Figure):
+            raise CircuitcheckError(
+                f"expected head_map(...), heatmap(...) or interval_chart(...), found {figure!r:.60}"
+            )
         self.figures.append(figure)
 
-    def summary(self) -> Json:
-        """The verdict, with the figures of the check that decides it."""
-        worst = deciding(self.checks)
-        p_values = [check.get("p") for check in self.checks]
-        return {
-            **{key: worst[key] for key in ("verdict", "estimate", "low", "high", "n")},
+    def result(self, case: ClaimCase) -> Result:
+        worst, origin = deciding(self.checks), self._origin | self.journal.origin
+        p_values = [check.p for check in self.checks if check.p is not None]
+        return Result(
+            **vars(replace(case, prompts=" and ".join(dict.fromkeys(each.name for each in self.sets)) or case.prompts)),
+            verdict=worst.verdict,
+            estimate=worst.estimate,
+            low=worst.low,
+            high=worst.high,
+            n=worst.n,
             # All parts must hold, so the largest p-value is the claim's (an intersection-union test).
-            "p": None if None in p_values else max(p for p in p_values if p is not None),
-            **{key: getattr(self, key) for key in ("checks", "context", "notes", "figures", "sets")},
-            "models": [asdict(stamp) for stamp in dict.fromkeys([*self._origin.models, *self.journal.models])],
-            "methods": list(self._origin.methods),
-            "prompts_checksum": xxhash.xxh3_64_hexdigest(" ".join(sorted(self._prompts)).encode()),
-        }
+            p=max(p_values) if len(p_values) == len(self.checks) else None,
+            checks=tuple(self.checks),
+            context=tuple(self.context),
+            notes=tuple(self.notes),
+            figures=tuple(self.figures),
+            sets=tuple(self.sets),
+            models=origin.models,
+            runs=origin.runs,
+            methods=origin.methods,
+            prompts_checksum=xxhash.xxh3_64_hexdigest(" ".join(sorted(self._prompts)).encode()),
+        )
 
     def _require_control(self, method: str) -> None:
         if not self._is_control:
             raise CircuitcheckError(f"{method} is for claims whose id starts with 'control-'; use within or below")
 
     def _compare(self, values: Any, bar: Bar, label: str | None, negated: bool = False) -> Finding:
-        def check(each: Any, name: str | None) -> Json:
+        def check(each: Any, name: str | None) -> AnyCheck:
             if isinstance(each, Grid):
                 return across(each, bar, name, negated)
             found = compared(each, bar.of(mean(each).unit), name)
@@ -159,7 +172,7 @@ class Evidence:
 
         return self._keep([check(self._noted(each), name) for name, each in _named(values, label)])
 
-    def _keep(self, checks: list[Json]) -> Finding:
+    def _keep(self, checks: list[AnyCheck]) -> Finding:
         if not checks:
             raise CircuitcheckError("there is nothing to compare: the dict is empty")
         self.checks += checks
@@ -171,20 +184,36 @@ class Evidence:
             if note not in self.notes:
                 self.notes.append(note)
         for source in measurements(values):
-            prompts = source.prompts
-            facts = {"name": prompts.name, "n": len(prompts), "dropped": prompts.dropped, "repeats": prompts.repeats}
-            facts["bos"] = "varied" if isinstance(values, Grid) and "bos" in values.choices else prompts.bos
-            facts["design"] = str(prompts.design)
+            facts = _facts(source, isinstance(values, Grid) and len(values.choices.get("bos", ())) > 1)
             if facts not in self.sets:
                 self.sets.append(facts)
             self._origin |= source.origin
-            self._prompts.add(_fingerprint(prompts))
+            self._prompts.add(_fingerprint(source))
         return values
 
 
-def _fingerprint(prompts: PromptSet) -> str:
-    rows = sorted(repr((row.text, row.correct, row.incorrect, row.corrupted, row.cluster)) for row in prompts)
-    return xxhash.xxh3_64_hexdigest(ascii((rows, prompts.bos, prompts.sampled)).encode())
+def _facts(source: Measurement, bos_varies: bool) -> SetFacts:
+    prompts = source.prompts
+    return SetFacts(
+        name=prompts.name,
+        n=len(prompts),
+        dropped=prompts.dropped,
+        repeats=prompts.repeats,
+        bos="varied" if bos_varies else _has_bos(source),
+        design=str(prompts.design),
+        chat=any(row.speakers for row in prompts),
+    )
+
+
+def _has_bos(source: Measurement) -> bool:
+    asked = source.prompts.bos
+    return all(stamp.bos for stamp in source.origin.models) if asked is None else asked
+
+
+def _fingerprint(source: Measurement) -> str:
+    prompts = source.prompts
+    rows = sorted(repr((r.text, r.correct, r.incorrect, r.corrupted, r.cluster, *r.speakers)) for r in prompts)
+    return xxhash.xxh3_64_hexdigest(ascii((rows, _has_bos(source), prompts.sampled)).encode())
 
 
 def _named(values: Any, label: str | None) -> Iterator[tuple[str | None, Any]]:

@@ -1,6 +1,7 @@
-"""Figures for the report, as plain JSON. Pass one to `evidence.figure`."""
+"""Figures for the report. Pass one to `evidence.figure`."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,22 @@ import numpy as np
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.parts import Names
-from circuitcheck.evidence.checks import Json, estimated
+from circuitcheck.evidence.checks import estimated
+from circuitcheck.evidence.results import Heatmap, IntervalChart
 from circuitcheck.stats.sweeps import standing_out
 
 
-def heatmap(title: str, values: Any, rows: Sequence[str], columns: Sequence[str]) -> Json:
+def heatmap(title: str, values: Any, rows: Sequence[str], columns: Sequence[str]) -> Heatmap:
     """A table of shaded cells. `attention_map` gives the values and labels for one."""
     table = np.asarray(values, float)
     if table.shape != (len(rows), len(columns)) or not np.isfinite(table).all():
         raise CircuitcheckError(f"{title}: expected {len(rows)} × {len(columns)} finite values, found {table.shape}")
-    labels = {"rows": list(map(str, rows)), "columns": list(map(str, columns))}
-    return {"kind": "heatmap", "title": title, "values": table.round(6).tolist(), "centre": 0, "marked": [], **labels}
+    return Heatmap(
+        title=str(title), values=table.round(6).tolist(), rows=[*map(str, rows)], columns=[*map(str, columns)]
+    )
 
 
-def head_map(title: str, sweep: Measurement, marked: Names | None = None, centre: float = 0) -> Json:
+def head_map(title: str, sweep: Measurement, marked: Names | None = None, centre: float = 0) -> Heatmap:
     """The mean of a [prompt, layer, head] measurement, with the `marked` heads outlined and `centre` in white.
 
     A dot is put on each head that differs from `centre` after allowing for how many were looked at.
@@ -30,13 +33,14 @@ def head_map(title: str, sweep: Measurement, marked: Names | None = None, centre
         raise CircuitcheckError(f"{title}: a head map needs the axes prompt, layer and head; found {', '.join(axes)}")
     _, layers, units = axes.values()
     columns = [f"{'H' if 'head' in axes else 'N'}{unit}" for unit in units]
-    return heatmap(title, sweep.mean(), [f"L{layer}" for layer in layers], columns) | {
-        "marked": [sweep.names.index(name) for name in sweep.known(marked)] if marked else [],
-        "centre": float(centre),
-        "standing_out": np.flatnonzero(standing_out(sweep, centre)).tolist(),
-    }
+    return replace(
+        heatmap(title, sweep.mean(), [f"L{layer}" for layer in layers], columns),
+        marked=tuple(sweep.names.index(name) for name in sweep.known(marked)) if marked else (),
+        centre=float(centre),
+        standing_out=tuple(np.flatnonzero(standing_out(sweep, centre)).tolist()),
+    )
 
 
-def interval_chart(title: str, values: Mapping[str, Any]) -> Json:
+def interval_chart(title: str, values: Mapping[str, Any]) -> IntervalChart:
     """Several estimates with their intervals, on one axis."""
-    return {"kind": "intervals", "title": title, "rows": [estimated(each, label) for label, each in values.items()]}
+    return IntervalChart(title=str(title), rows=tuple(estimated(each, label) for label, each in values.items()))

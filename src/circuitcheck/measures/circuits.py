@@ -16,9 +16,10 @@ from circuitcheck.core.interventions import Reference, ablate, only, patch
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.parts import Part
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.patching import patch_effect
 from circuitcheck.measures.predictions import Metric, measure, measure_each
-from circuitcheck.measures.queries import checked_heads, plain_items
+from circuitcheck.measures.queries import checked_heads, plain_cases
 from circuitcheck.stats.samples import SEED, Statistic, ratio
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ RANDOM_SETS = 199
 _NOTHING = Circuit.of(())
 
 
+@takes_model_and_prompts
 def ablation_effect(
     model: Model,
     prompts: PromptSet,
@@ -51,6 +53,7 @@ class Chance:
     """[random set]: the mean of the same for each random set."""
 
 
+@takes_model_and_prompts
 def chance(
     model: Model,
     prompts: PromptSet,
@@ -87,6 +90,7 @@ def random_head_sets(heads: tuple[Part, ...], n_heads: int, count: int, seed: in
     return list(drawn)[1:]
 
 
+@takes_model_and_prompts
 def sufficiency(
     model: Model,
     prompts: PromptSet,
@@ -106,6 +110,7 @@ def sufficiency(
     return replace(share, label=f"share of the {intact.label} kept with {alone}")
 
 
+@takes_model_and_prompts
 def necessity(
     model: Model,
     prompts: PromptSet,
@@ -126,6 +131,7 @@ def necessity(
     return replace(share, label=f"share of the {intact.label} lost with {edit}")
 
 
+@takes_model_and_prompts
 def minimality(
     model: Model,
     prompts: PromptSet,
@@ -144,6 +150,7 @@ def minimality(
     return {str(part): (scores[:, 0] - scores[:, at]).labelled(label) for at, part in enumerate(tested, 1)}
 
 
+@takes_model_and_prompts
 def restored_share(model: Model, prompts: PromptSet, parts: Parts, *, at: Roles | None = None) -> Statistic:
     """The share of the gap between the corrupted and the clean run that restoring the parts together closes."""
     edit = patch(parts, at=at)
@@ -170,6 +177,7 @@ def discover(scores: Measurement, count: int, *, test_on: PromptSet | None = Non
     return Discovery(scores.on(first).top(count), second.named(f"{whole.name}, held-out half"))
 
 
+@takes_model_and_prompts
 def untrained_logit_diff(model: Model, prompts: PromptSet, networks: int = 8, seed: int = SEED) -> Measurement:
     """Logit difference under random weights, for a negative control.
 
@@ -181,12 +189,12 @@ def untrained_logit_diff(model: Model, prompts: PromptSet, networks: int = 8, se
     values = np.zeros(len(prompts))
     for network in sorted(set(number.values())):
         share = np.flatnonzero(network_of == network)
-        executor = model.executor.randomised(seed * networks + network)
-        values[share] = executor.scores(plain_items(model, prompts.take(share)), None, "logit")[:, 0]
+        executor = model.executor(plain_cases(model, prompts.take(share)), untrained=seed * networks + network)
+        values[share] = executor.scores("logit")[:, 0]
     # The networks are the sample here; what the prompts share is no source of a preference.
     rows = (
         replace(row, columns={**row.columns, "network": str(at)}) for row, at in zip(prompts, network_of, strict=True)
     )
     shared_out = replace(prompts, rows=tuple(rows)).sampling("network")
     label = "logit difference with random weights"
-    return Measurement(values, shared_out, label, "logits", rounding=model.rounding, origin=model.origin)
+    return Measurement(values, shared_out, label, "logits", rounding=model.rounding, origin=executor.origin)

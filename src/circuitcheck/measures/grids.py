@@ -15,6 +15,7 @@ from circuitcheck.core.interventions import DIRECTIONS, METHODS, Reference, abla
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.parts import Names, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.patching import patch_heads
 from circuitcheck.measures.predictions import METRICS, drop_unpatchable, measure
 
@@ -63,24 +64,25 @@ def bos_grid(prompts: PromptSet, function: Callable[..., Any], /, **choices: Ite
     return grid(lambda bos, **chosen: function(prompts.with_bos(bos), **chosen), bos=(True, False), **choices)
 
 
+@takes_model_and_prompts
 def score_grid(model: Model, prompts: PromptSet, ablated: Parts | None = None, *, reference: Reference = None) -> Grid:
     """BOS or not × logit or probability difference, and with `ablated` heads also × zero, mean or resample."""
-    if ablated is None:
-        return bos_grid(prompts, lambda prompts, metric: measure(model, prompts, metric), metric=METRICS)
-    return bos_grid(
-        prompts,
-        lambda prompts, method, metric: measure(model, prompts, metric, ablate(ablated, method, reference=reference)),
-        method=METHODS,
-        metric=METRICS,
-    )
+
+    def score(bos: bool, metric: str, method: str = "") -> Measurement:
+        edit = None if ablated is None else ablate(ablated, method, reference=reference)
+        return measure(model, prompts.with_bos(bos), metric, edit)
+
+    return grid(score, bos=_bos_options(model), **({} if ablated is None else {"method": METHODS}), metric=METRICS)
 
 
+@takes_model_and_prompts
 def ablation_grid(model: Model, prompts: PromptSet, heads: Parts, *, reference: Reference = None) -> Grid:
     """The change that ablation makes, over all the choices of `score_grid`."""
     change = score_grid(model, prompts, heads, reference=reference) - score_grid(model, prompts)
     return change.map(lambda cell: cell.labelled(f"change from ablating {Circuit(heads)}"))
 
 
+@takes_model_and_prompts
 def patching_grid(model: Model, prompts: PromptSet, heads: Names, corruptions: Sequence[str] = ()) -> dict[str, Grid]:
     """Each head's patching effect: BOS or not × restoring or corrupting × logit or probability difference.
 
@@ -96,4 +98,11 @@ def patching_grid(model: Model, prompts: PromptSet, heads: Names, corruptions: S
         return patch_heads(model, pairs(corruption).with_bos(bos), heads, direction=direction, metric=metric)
 
     corruption = ("corrupted", *corruptions)
-    return grid(effects, bos=(True, False), corruption=corruption, direction=DIRECTIONS, metric=METRICS).each(heads)
+    return grid(effects, bos=_bos_options(model), corruption=corruption, direction=DIRECTIONS, metric=METRICS).each(
+        heads
+    )
+
+
+def _bos_options(model: Model) -> tuple[bool, ...]:
+    """A BOS is no reasonable choice for a model whose prompts never start with one."""
+    return (True, False) if model.tokeniser.start else (False,)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,10 +11,11 @@ from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.errors import CircuitcheckError, PromptError
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.origins import Origin
-from circuitcheck.core.parts import Names, all_heads
+from circuitcheck.core.parts import Names, Part
 from circuitcheck.core.prompt_set import PromptSet
-from circuitcheck.engine.jobs import Case, Item
-from circuitcheck.measures.queries import checked_heads, plain_items
+from circuitcheck.engine.jobs import Case
+from circuitcheck.measures.arguments import takes_model_and_prompts
+from circuitcheck.measures.queries import checked_heads, plain_cases
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
@@ -21,42 +23,55 @@ if TYPE_CHECKING:
 _LONGEST_MAP = 128
 
 
+@takes_model_and_prompts
 def head_attribution(model: Model, prompts: PromptSet, *, scaled: bool = True) -> Measurement:
     """[prompt, layer, head]: direct logit attribution (DLA), what each head adds to the logit difference itself.
 
     It is z · W_O, passed through the final norm at the run's own scale, · (W_U[correct] − W_U[incorrect]).
     `scaled=False` leaves out the division by that scale, as some papers do; the result is then not in logits.
+    A norm that follows attention is held at its own scale too. On a model that caps its logits, this is before the cap.
     """
-    values = model.executor.attribution(_single_answers(plain_items(model, prompts), prompts), scaled)
+    heads = model.anatomy.parts("z", "DLA")
+    _require_direct(model, heads, "DLA")
+    executor = model.executor(_single_answers(plain_cases(model, prompts), prompts))
+    values, names = _of_heads(executor.attribution(scaled), heads)
     label, unit = ("DLA", "logits") if scaled else ("unscaled DLA", "")
-    return Measurement(values.astype(float), prompts, label, unit, _head_names(model), model.rounding, model.origin)
+    return Measurement(values, prompts, label + _before_cap(model), unit, names, model.rounding, executor.origin)
 
 
+@takes_model_and_prompts
 def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, to: Roles) -> Measurement:
     """Attention from the last token, summed over the tokens of the roles.
 
     The shape is [prompt] for one head, [prompt, head] for several, and [prompt, layer, head] if none is named.
     """
     named = () if heads is None else checked_heads(model, heads)
+    every = model.anatomy.parts("pattern", "attention")
     roles = role_names(to)
-    values = model.executor.attention(plain_items(model, prompts, roles)).astype(float)
+    executor = model.executor(plain_cases(model, prompts, roles))
+    values, names = _of_heads(executor.attention(), every)
     label, rounding = f"attention to {' and '.join(roles)}", model.rounding * values
-    found = Measurement(values, prompts, label, "attention", _head_names(model), rounding, model.origin)
+    found = Measurement(values, prompts, label, "attention", names, rounding, executor.origin)
     return found.named(named) if named else found
 
 
+@takes_model_and_prompts
 def attention_map(model: Model, prompts: PromptSet, head: str, index: int = 0) -> tuple[list[str], np.ndarray]:
     """One prompt's tokens, and the head's [from, to] attention among them."""
-    (part,), ((case, answers, _),) = checked_heads(model, head), plain_items(model, prompts.take([index]))
+    (part,), (case,) = checked_heads(model, head), plain_cases(model, prompts.take([index]))
+    model.anatomy.require(("pattern", part.layer), "attention")
     if (length := len(case.tokens)) > _LONGEST_MAP:
         raise PromptError(f"{prompts[index].place}: {length} tokens; an attention map holds up to {_LONGEST_MAP}")
     rows, columns = np.tril_indices(length)
-    asked = [Item(Case(case.tokens[: q + 1]), answers, (k,)) for q, k in zip(rows, columns.tolist(), strict=True)]
+    asked = [
+        case._replace(tokens=case.tokens[: q + 1], read_at=(k,)) for q, k in zip(rows, columns.tolist(), strict=True)
+    ]
     pattern = np.zeros((length, length))
-    pattern[rows, columns] = model.executor.attention(asked)[:, part.layer, part.unit]
+    pattern[rows, columns] = model.executor(asked).attention()[:, part.layer, part.unit]
     return [model.tokeniser.decode(token) for token in case.tokens], pattern
 
 
+@takes_model_and_prompts
 def source_attribution(
     model: Model, prompts: PromptSet, head: str, source: Roles, *, toward: str = "answer"
 ) -> Measurement:
@@ -67,6 +82,7 @@ def source_attribution(
     return _written(model, prompts, head, source, toward, attended=True)
 
 
+@takes_model_and_prompts
 def ov_effect(model: Model, prompts: PromptSet, head: str, source: Roles, *, toward: str = "answer") -> Measurement:
     """[prompt]: the head's OV circuit alone: `source_attribution` as if it gave the source all its attention."""
     return _written(model, prompts, head, source, toward, attended=False)
@@ -76,19 +92,34 @@ def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward:
     parts = checked_heads(model, head)
     if toward not in ("answer", "source") or len(parts) > 1:
         raise CircuitcheckError(f"expected one head and toward='answer' or 'source', found {head!r} and {toward!r}")
-    asked = plain_items(model, prompts, source)
-    asked = _single_answers(asked, prompts) if toward == "answer" else asked
-    values = model.executor.written_from(asked, parts[0], toward == "source", attended).astype(float)
-    label = f"{parts[0]} {'DLA' if attended else 'OV effect'} from {source} toward the {toward}"
-    return Measurement(values, prompts, label, "logits", (), model.rounding, model.origin | Origin.of_names(*parts))
+    what = "DLA" if attended else "OV effect"
+    _require_direct(model, parts, f"{what} by source")
+    model.anatomy.require_values(parts[0], f"{what} by source")
+    cases = plain_cases(model, prompts, source)
+    executor = model.executor(_single_answers(cases, prompts) if toward == "answer" else cases)
+    values = executor.written_from(parts[0], toward == "source", attended).astype(float)
+    label = f"{parts[0]} {what} from {source} toward the {toward}{_before_cap(model)}"
+    return Measurement(values, prompts, label, "logits", (), model.rounding, executor.origin | Origin.of_names(*parts))
 
 
-def _head_names(model: Model) -> tuple[str, ...]:
-    return tuple(map(str, all_heads(model.n_layers, model.n_heads)))
+def _require_direct(model: Model, heads: Sequence[Part], what: str) -> None:
+    model.anatomy.require_zero_point(what)
+    for head in heads:
+        model.anatomy.require_path(head, what)
 
 
-def _single_answers(items: list[Item], prompts: PromptSet) -> list[Item]:
-    for item, row in zip(items, prompts, strict=True):
-        if max(map(len, item.answers)) > 1:
+def _before_cap(model: Model) -> str:
+    return ", before the soft cap" if model.anatomy.unembedding.cap else ""
+
+
+def _of_heads(values: np.ndarray, heads: Sequence[Part]) -> tuple[np.ndarray, tuple[str, ...]]:
+    """[prompt, layer, head] for the layers that have heads, and their names."""
+    layers = sorted({head.layer for head in heads})
+    return values.take(layers, 1).astype(float), tuple(str(head._replace(kind="z")) for head in heads)
+
+
+def _single_answers(cases: list[Case], prompts: PromptSet) -> list[Case]:
+    for case, row in zip(cases, prompts, strict=True):
+        if max(map(len, case.answers)) > 1:
             raise PromptError(f"{row.place}: DLA needs single answers, since a set's summed probability is not linear")
-    return items
+    return cases

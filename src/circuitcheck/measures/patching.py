@@ -9,8 +9,9 @@ from circuitcheck.core.circuit import Circuit, Roles
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.interventions import DIRECTIONS, Edit, Intervention, checked, patch
 from circuitcheck.core.measurement import Measurement
-from circuitcheck.core.parts import HEAD_INPUTS, Names, Part, all_heads, parse_parts
+from circuitcheck.core.parts import HEAD_INPUTS, Names, Part, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.predictions import Metric, measure_each
 from circuitcheck.measures.queries import query
 
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
 
 
+@takes_model_and_prompts
 def patch_effect(model: Model, prompts: PromptSet, edit: Intervention, metric: Metric = "logit") -> Measurement:
     """How far a patch moves its run toward the other: patched − corrupted, or, if it corrupts, clean − patched.
 
@@ -26,6 +28,7 @@ def patch_effect(model: Model, prompts: PromptSet, edit: Intervention, metric: M
     return _effects(model, prompts, [edit], [], metric, ()).labelled(f"effect of {edit}")
 
 
+@takes_model_and_prompts
 def patch_heads(
     model: Model,
     prompts: PromptSet,
@@ -41,19 +44,24 @@ def patch_heads(
     With `to`, only the direct path to the logits or to those inputs is patched, from every earlier layer.
     """
     layers = model.n_layers if to is None or to == "logits" else min(part.layer for part in parse_parts(to))
-    parts = all_heads(layers, model.n_heads) if heads is None else parse_parts(heads)
-    shape = (layers, model.n_heads) if heads is None else (len(parts),)
+    if heads is None:
+        parts = [part for part in model.anatomy.parts("z", "a sweep over heads") if part.layer < layers]
+    else:
+        parts = list(parse_parts(heads))
+    shape = (-1, model.n_heads) if heads is None else (len(parts),)
     return _effects(model, prompts, [patch(part, direction, at=at, to=to) for part in parts], parts, metric, shape)
 
 
+@takes_model_and_prompts
 def patch_mlps(
     model: Model, prompts: PromptSet, *, direction: str = "restore", at: Roles | None = None, metric: Metric = "logit"
 ) -> Measurement:
     """[prompt, layer]: the `patch_effect` of each MLP alone."""
-    mlps = [Part(layer, "mlp") for layer in range(model.n_layers)]
+    mlps = model.anatomy.parts("mlp", "a sweep over MLPs")
     return patch_heads(model, prompts, mlps, direction=direction, at=at, metric=metric)
 
 
+@takes_model_and_prompts
 def patch_receivers(
     model: Model,
     prompts: PromptSet,
@@ -69,11 +77,12 @@ def patch_receivers(
         raise CircuitcheckError(f"unknown input {into!r}; expected q, k or v")
     senders = parse_parts(sender)
     after = max(part.layer for part in senders)
-    receivers = [part for part in all_heads(model.n_layers, model.n_heads, into) if part.layer > after]
+    receivers = [part for part in model.anatomy.parts(into, "path patching") if part.layer > after]
     edits = [patch(senders, direction, at=at, to=receiver) for receiver in receivers]
-    return _effects(model, prompts, edits, receivers, metric, (model.n_layers - after - 1, model.n_heads))
+    return _effects(model, prompts, edits, receivers, metric, (-1, model.n_heads))
 
 
+@takes_model_and_prompts
 def screen(model: Model, prompts: PromptSet, units: str = "heads", *, at: Roles | None = None) -> Measurement:
     """[prompt, layer, unit]: attribution patching, a first-order estimate of restoring each head or neuron.
 
@@ -82,10 +91,10 @@ def screen(model: Model, prompts: PromptSet, units: str = "heads", *, at: Roles 
     kinds = {"heads": "z", "neurons": "neuron"}
     if units not in kinds:
         raise CircuitcheckError(f"cannot screen {units!r}; expected heads or neurons")
-    asked = query(model, prompts, [patch("L0H0", at=at)])
-    values = model.executor.linear_effects(asked.items, kinds[units])
-    names = tuple(map(str, all_heads(values.shape[1], values.shape[2], kinds[units])))
-    return Measurement(values, prompts, "estimated patching effect", "logits", names, model.rounding, asked.origin)
+    parts = model.anatomy.parts(kinds[units], f"a screen of {units}")
+    executor = query(model, prompts, [patch(parts[0], at=at)])
+    values, names = executor.linear_effects(kinds[units]), tuple(map(str, parts))
+    return Measurement(values, prompts, "estimated patching effect", "logits", names, model.rounding, executor.origin)
 
 
 def _effects(

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from circuitcheck.core.circuit import Roles
 from circuitcheck.core.errors import CircuitcheckError, PromptError
-from circuitcheck.core.interventions import Hook, Intervention, checked
+from circuitcheck.core.interventions import Intervention, checked
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.origins import Origin
 from circuitcheck.core.prompt import Prompt
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.engine.jobs import Case
+from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.queries import query
 from circuitcheck.prompts.roles import twin_problems
 
@@ -40,6 +40,7 @@ Metric = str | Callable[[Any, Scored], Any]
 """Either "logit", "probability", or a function of the last token's logits and the prompt."""
 
 
+@takes_model_and_prompts
 def measure(
     model: Model,
     prompts: PromptSet,
@@ -77,28 +78,33 @@ def measure_each(
     return Measurement(values, prompts, label, unit, rounding=model.rounding * scale, origin=origin)
 
 
+@takes_model_and_prompts
 def logit_diff(model: Model, prompts: PromptSet, intervention: Intervention | None = None) -> Measurement:
     """logit(correct) − logit(incorrect) at the last token; for sets, the log ratio of their summed probabilities."""
     return measure(model, prompts, "logit", intervention)
 
 
+@takes_model_and_prompts
 def prob_diff(model: Model, prompts: PromptSet, intervention: Intervention | None = None) -> Measurement:
     """P(correct) − P(incorrect) at the last token, each summed over its set."""
     return measure(model, prompts, "probability", intervention)
 
 
+@takes_model_and_prompts
 def top_token(model: Model, prompts: PromptSet, intervention: Intervention | None = None) -> Measurement:
     """The likeliest next token of the whole vocabulary, as text."""
     top = _top_ids(model, prompts, intervention)
     return replace(top, values=np.array([model.tokeniser.decode(token) for token in top.values.tolist()], object))
 
 
+@takes_model_and_prompts
 def accuracy(model: Model, prompts: PromptSet, intervention: Intervention | None = None) -> Measurement:
     """Whether the likeliest token of the whole vocabulary is a correct answer."""
     correct = [answers.correct for answers in model.tokeniser.answers(prompts)]
     return _top_ids(model, prompts, intervention).isin(correct).labelled(_under("accuracy", intervention))
 
 
+@takes_model_and_prompts
 def drop_unpatchable(model: Model, prompts: PromptSet, at: Roles | None = None) -> PromptSet:
     """Leave out pairs that are identical, differ in token length, or do not line up `at` some roles.
 
@@ -117,24 +123,16 @@ def drop_unpatchable(model: Model, prompts: PromptSet, at: Roles | None = None) 
 def _scores(
     model: Model, prompts: PromptSet, interventions: Sequence[Intervention], metric: Metric, corrupted: bool = False
 ) -> tuple[np.ndarray, Origin]:
-    has_hooks = any(isinstance(step, Hook) for step in interventions[0].steps)
-    if has_hooks and len(interventions) > 1:
-        values, origins = zip(*(_scores(model, prompts, [each], metric) for each in interventions), strict=True)
-        return np.concatenate(values, 1), reduce(operator.or_, origins)
-    asked = query(model, prompts, interventions, corrupted)
-
-    def score(logits: Any, index: int) -> float:
-        case, answers, _ = asked.items[index]
-        value = metric(logits, Scored(prompts[index], list(case.tokens), *map(list, answers)))  # type: ignore[operator]
+    def score(logits: Any, case: Case) -> float:
+        row = prompts[case.number]
+        value = metric(logits, Scored(row, list(case.tokens), *map(list, case.answers)))  # type: ignore[operator]
         try:
             return float(value)
         except (TypeError, ValueError, RuntimeError):
-            raise CircuitcheckError(f"{prompts[index].place}: the metric gave {value!r:.60}, not one number") from None
+            raise CircuitcheckError(f"{row.place}: the metric gave {value!r:.60}, not one number") from None
 
-    steps = [(step.name, step.function) if isinstance(step, Hook) else step for step in asked.steps]
-    job, hooked = asked.job if interventions[0].steps else None, model.hooked(steps) if has_hooks else None
-    scores = model.executor.scores(asked.items, job, score if callable(metric) else metric, hooked)
-    return scores.astype(float), asked.origin
+    executor = query(model, prompts, interventions, corrupted)
+    return executor.scores(score if callable(metric) else metric).astype(float), executor.origin
 
 
 def _top_ids(model: Model, prompts: PromptSet, intervention: Intervention | None) -> Measurement:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from functools import partial
+from itertools import count, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
 from circuitcheck.core.circuit import Roles, Where
@@ -12,14 +14,16 @@ from circuitcheck.core.interventions import DIRECTIONS, Edit, Hook, Intervention
 from circuitcheck.core.origins import Origin
 from circuitcheck.core.parts import HEAD_INPUTS, Names, Part, parse_heads
 from circuitcheck.core.prompt_set import PromptSet
-from circuitcheck.engine.jobs import Case, Item, Job, Placement, Pool, Variant
+from circuitcheck.engine.jobs import Case, Job, Placement, Pool, UserHook, Variant
+from circuitcheck.measures.hooks import bound
 from circuitcheck.measures.references import References, drawn
 from circuitcheck.prompts.roles import positions, twin_problems
-from circuitcheck.prompts.tokens import Tokens
+from circuitcheck.prompts.tokens import Tokeniser, Tokens
 
 if TYPE_CHECKING:
+    from circuitcheck.engine.anatomy import Anatomy
+    from circuitcheck.engine.executor import Executor
     from circuitcheck.engine.model import Model
-    from circuitcheck.engine.network import Network
 
 _IN_WORDS = {
     "zero": "Zero ablation: the output is set to zero, with no reference.",
@@ -37,50 +41,41 @@ class _Slot(NamedTuple):
     """Whether it is every position but the roles'."""
 
 
-@dataclass(frozen=True)
-class Query:
-    items: list[Item]
-    job: Job
-    steps: list[int | Hook]
-    """The job's slots and the user's hooks, in the order that they act."""
-    origin: Origin
-
-
 def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
-    parts, network = parse_heads(heads), model.executor.network
+    parts = parse_heads(heads)
     for part in parts:
-        network.check(part)
+        model.anatomy.check(part)
     return parts
 
 
-def plain_items(model: Model, prompts: PromptSet, roles: Roles | None = None, corrupted: bool = False) -> list[Item]:
+def plain_cases(model: Model, prompts: PromptSet, roles: Roles | None = None, corrupted: bool = False) -> list[Case]:
     tokeniser = model.tokeniser
     tokens = tokeniser.corrupted(prompts) if corrupted else tokeniser.prompts(prompts)
-    read = [()] * len(prompts) if roles is None else positions(tokeniser, prompts, roles)
-    return list(map(Item, map(Case, tokens), tokeniser.answers(prompts), read))
+    read_at = [()] * len(prompts) if roles is None else positions(tokeniser, prompts, roles)
+    return list(map(Case, tokens, repeat(()), tokeniser.answers(prompts), read_at, count()))
 
 
-def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention], corrupted: bool = False) -> Query:
-    """The interventions differ only in their parts and receivers, so they run in the same batches."""
-    network, first = model.executor.network, interventions[0]
-    edited = [list(_edited(network, intervention)) for intervention in interventions]
+def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention], corrupted: bool = False) -> Executor:
+    """The interventions differ only in their parts and receivers, so they make one job."""
+    anatomy, first = model.anatomy, interventions[0]
+    edited = [list(_edited(anatomy, intervention)) for intervention in interventions]
     slots = sorted({slot: None for some in edited for _, slot in some}, key=lambda slot: slot.step)
     number = {slot: index for index, slot in enumerate(slots)}
     variants = tuple(
-        Variant(tuple(sorted((part, number[slot]) for part, slot in some)), _receivers(network, intervention))
+        Variant(tuple(sorted((part, number[slot]) for part, slot in some)), _receivers(anatomy, intervention))
         for some, intervention in zip(edited, interventions, strict=True)
     )
 
     restoring = any(edit.method == "restore" for edit in first.edits)
-    plain = plain_items(model, prompts, corrupted=corrupted or restoring)
-    tokens = [item.case.tokens for item in plain]
+    plain = plain_cases(model, prompts, corrupted=corrupted or restoring)
+    tokens = [case.tokens for case in plain]
     placements: list[list[Placement]] = []
     pools: dict[str, Pool] = {}
     fills, methods = [], []
-    steps: list[int | Hook] = []
+    steps: list[int | UserHook] = []
     for step, edit in enumerate(first.steps):
         if isinstance(edit, Hook):
-            steps.append(edit)
+            steps.append(bound(edit, prompts, partial(_located, model.tokeniser, prompts, corrupted or restoring)))
             continue
         source = _Source(model, prompts, edit, tokens, restoring)
         methods.append(source.in_words)
@@ -89,13 +84,13 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
             placements.append(source.placements(slot, pools))
             fills.append(edit.method if edit.method in ("zero", "mean") else "donor")
 
-    items = [
-        item._replace(case=Case(item.case.tokens, tuple(some[row] for some in placements)))
-        for row, item in enumerate(plain)
-    ]
+    cases = [case._replace(placements=tuple(some[case.number] for some in placements)) for case in plain]
+    job = Job(variants, tuple(fills), pools, tuple(steps))
+    if any(kind in ("z", "v") for kind, _ in job.sites("zero")):
+        anatomy.require_zero_point("zero ablation")
+    executor = model.executor(cases, job if first.steps else None)
     named = [part for each in interventions for edit in each.edits for part in (*edit.circuit.parts, *edit.to)]
-    origin = model.origin | Origin(methods=tuple(methods)) | Origin.of_names(*named)
-    return Query(items, Job(variants, tuple(fills), pools), steps, origin)
+    return replace(executor, origin=executor.origin | Origin(methods=tuple(methods)) | Origin.of_names(*named))
 
 
 class _Source:
@@ -130,42 +125,44 @@ class _Source:
     def _positions(self, slot: _Slot) -> list[Tokens]:
         if slot.roles is None:
             return [tuple(range(len(sequence))) for sequence in self._tokens]
-        problems = twin_problems(self._tokeniser, self._prompts, slot.roles) if self._on_pairs else []
-        for row, problem in zip(self._prompts, problems, strict=False):
-            if problem:
-                raise PromptError(
-                    f"{row.place}: {problem}, so it cannot be patched there; fix the pair, or leave such pairs out "
-                    f"with drop_unpatchable(model, prompts, at={' '.join(slot.roles)!r})"
-                )
-        inside = positions(self._tokeniser, self._prompts, slot.roles)
+        inside = _located(self._tokeniser, self._prompts, self._on_pairs, slot.roles)
         if not slot.outside:
             return inside
         return [tuple(sorted(set(range(len(t))) - set(some))) for t, some in zip(self._tokens, inside, strict=True)]
 
 
-def _edited(network: Network, intervention: Intervention) -> Iterator[tuple[Part, _Slot]]:
+def _located(tokeniser: Tokeniser, prompts: PromptSet, on_pairs: bool, roles: tuple[str, ...]) -> list[Tokens]:
+    """The roles' positions. `on_pairs` if they must hold for the twins too."""
+    for row, problem in zip(prompts, twin_problems(tokeniser, prompts, roles) if on_pairs else [], strict=False):
+        if problem:
+            raise PromptError(
+                f"{row.place}: {problem}, so it cannot be patched there; fix the pair, or leave such pairs out "
+                f"with drop_unpatchable(model, prompts, at={' '.join(roles)!r})"
+            )
+    return positions(tokeniser, prompts, roles)
+
+
+def _edited(anatomy: Anatomy, intervention: Intervention) -> Iterator[tuple[Part, _Slot]]:
     """Each part that is replaced, and where."""
     for step, edit in enumerate(intervention.steps):
         if isinstance(edit, Hook):
             continue
         for part, roles in edit.circuit.members:
-            network.check(part)
+            anatomy.check(part)
             if roles or not edit.all_other:
                 yield Part(*part), _Slot(step, roles, bool(edit.all_other))
         spared = set(edit.circuit.parts)
         for kind in edit.all_other:
-            every = (
-                Part(layer, kind, unit) for layer in range(network.n_layers) for unit in range(network.units(kind))
-            )
+            every = anatomy.parts(kind, "running a circuit alone")
             yield from ((part, _Slot(step, None, False)) for part in every if part not in spared)
 
 
-def _receivers(network: Network, intervention: Intervention) -> tuple[Part, ...]:
+def _receivers(anatomy: Anatomy, intervention: Intervention) -> tuple[Part, ...]:
     if not (edit := next((edit for edit in intervention.edits if edit.to), None)):
         return ()
     inputs = () if isinstance(edit.to, str) else tuple(sorted(Part(*part) for part in edit.to))
     for receiver in inputs:
-        network.check(receiver)
+        anatomy.check(receiver)
         if receiver.kind not in HEAD_INPUTS:
             raise CircuitcheckError(f"a path ends at 'logits' or at a head's input, like L9H9.q; not at {receiver}")
     for sender in edit.circuit.parts:
@@ -173,4 +170,8 @@ def _receivers(network: Network, intervention: Intervention) -> tuple[Part, ...]
             raise CircuitcheckError(f"a path starts at a head, an MLP or a neuron; not at {sender}")
         if inputs and sender.layer >= inputs[0].layer:
             raise CircuitcheckError(f"no path leads from {sender} to {inputs[0]}, which is not in a later layer")
-    return inputs or (Part(network.n_layers, "resid"),)
+        if sender.kind == "neuron" and (whole := Part(sender.layer, "mlp")) in edit.circuit.parts:
+            raise CircuitcheckError(f"{sender} is part of {whole}, so a path from both would count it twice")
+    for part in (*edit.circuit.parts, *inputs):
+        anatomy.require_path(part, "path patching")
+    return inputs or (Part(anatomy.n_layers, "resid"),)

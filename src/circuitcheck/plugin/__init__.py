@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from circuitcheck.engine.load import DEFAULT_MODEL
+from circuitcheck.engine.loading import DEFAULT_CACHE_MB, DEFAULT_MODEL
 from circuitcheck.plugin.collector import Collector
 from circuitcheck.plugin.fixtures import evidence, model, models, prompts
+from circuitcheck.plugin.progress import keep_terminal
 
 __all__ = ["evidence", "model", "models", "prompts"]
 
@@ -22,6 +23,10 @@ _MARKERS = (
 _SETTINGS = {
     "model": (DEFAULT_MODEL, "the model under test: a hub name or a folder"),
     "revision": ("", "its revision on the hub"),
+    "value_biases": ("folded", "how zero ablation and DLA count value biases: folded or raw"),
+    "run": ("", "packed or hooked (default: packed wherever it agrees with the model)"),
+    "device_map": ("", "accelerate's device_map, such as auto, for a model too large for one GPU"),
+    "cache_mb": (str(DEFAULT_CACHE_MB), "how many megabytes of measurements are kept on disk"),
     "title": ("Claim report", "the report's title"),
     "about": ("", "a few sentences under the title"),
     "record": ("verdicts.json", "the record of expected verdicts"),
@@ -48,7 +53,7 @@ def pytest_load_initial_conftests(parser: pytest.Parser, args: list[str]) -> Gen
     yield
     typed = {str(argument).partition("=")[0] for argument in args}
     for option, description in _COMMON_OPTIONS.items():
-        if typed & {option, "-h", "--help"} and not _is_taken(parser, option):
+        if typed & {option, "-h", "--help"} and not _is_taken(parser, args, option):
             parser.getgroup("circuitcheck").addoption(option, dest=f"circuitcheck_{option[2:]}", help=description)
 
 
@@ -59,7 +64,6 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
     if name and "--model" in args and Path(name).exists():
         at = args.index("--model")
         args[at : at + 2] = [f"--model={args[at + 1]}"]
-        config._ensure_unconfigure()  # Ends the output capture that this start has begun.
         return pytest.main(args, config.invocation_params.plugins)
     return None
 
@@ -67,8 +71,13 @@ def pytest_cmdline_main(config: pytest.Config) -> int | None:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
+    keep_terminal(config)
     config.pluginmanager.register(Collector(config), "circuitcheck-collector")
 
 
-def _is_taken(parser: pytest.Parser, option: str) -> bool:
-    return option in parser.optparser._option_string_actions
+def _is_taken(parser: pytest.Parser, args: list[str], option: str) -> bool:
+    trial = f"{option}=trial"
+    try:
+        return trial not in parser.parse_known_and_unknown_args([trial, *args])[1]
+    except pytest.UsageError:  # Its owner does not accept that value.
+        return True

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from circuitcheck.core.errors import CircuitcheckError
-from circuitcheck.plugin.cases import SUITES, Json, conflicts, describe_case
+from circuitcheck.evidence.claims import ClaimCase
+from circuitcheck.plugin.cases import SUITES, conflicts, describe_case
 
 if TYPE_CHECKING:
     from circuitcheck.evidence.record import Record
@@ -26,7 +27,7 @@ class Collector:
     def __init__(self, config: pytest.Config) -> None:
         self.config = config
         self.started = time.time()
-        self.cases: dict[str, Json] = {}
+        self.cases: dict[str, ClaimCase] = {}
         """Every claim collected, selected or not, by test id."""
         self.knows_all_cases = False
         self.reports: list[Any] = []
@@ -62,8 +63,8 @@ class Collector:
 
     def pytest_itemcollected(self, item: pytest.Item) -> None:
         if case := describe_case(item):
-            self.cases[item.nodeid] = self.privacy.clean(case)
-            item.add_marker(case["suite"])
+            self.cases[item.nodeid] = self.privacy.cleaned(case)
+            item.add_marker(case.suite)
         elif item.get_closest_marker("claim") and "evidence" in getattr(item, "fixturenames", ()):
             item.add_marker("claims")  # So that a mistyped marker is reported, not deselected.
 
@@ -97,6 +98,7 @@ class Collector:
         report = yield
         if not (case := self.cases.get(item.nodeid)):
             return report
+        from circuitcheck.evidence.results import to_json
         from circuitcheck.plugin import outcomes
 
         if outcomes.is_foreign(item):
@@ -104,11 +106,9 @@ class Collector:
         elif self._in_test:  # A report made while the test still runs is a subtest's.
             self._subtest_errors += outcomes.conclude_subtest(item, call, report)
         else:
-            result = self.privacy.clean(outcomes.conclude(item, case, call, report, self._subtest_errors))
-            settings = self.privacy.clean(outcomes.settings_of(item)) if call.when == "call" else {}
-            if result:
-                outcomes.apply_record(self.config, self.record, result, settings, report)
-            vars(report)["circuitcheck"] = {"result": result, "settings": settings} | self._for_controller()
+            outcome = self.privacy.cleaned(outcomes.outcome_of(item, case, call, report, self._subtest_errors))
+            outcome = outcomes.with_record(self.config, self.record, outcome, report)
+            vars(report)["circuitcheck"] = to_json(outcome) | self._for_controller()
         return report
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
@@ -147,13 +147,14 @@ class Collector:
         for line, markup in self._terminal:
             terminalreporter.write_line(line, **markup)
 
-    def _for_controller(self) -> Json:
+    def _for_controller(self) -> dict[str, Any]:
         """A worker sends all its cases with its first report, since it may not live to the end."""
         if not hasattr(self.config, "workerinput") or self._has_sent_cases or not self.knows_all_cases:
             return {}
         self._has_sent_cases = True
-        return {"cases": self.cases}
+        return {"cases": {test: vars(case) for test, case in self.cases.items()}}
 
-    def _learn_cases(self, sent: Json) -> None:
+    def _learn_cases(self, sent: dict[str, Any]) -> None:
         if "cases" in sent:
-            self.cases, self.knows_all_cases = sent["cases"], True
+            self.cases = {test: ClaimCase(**case) for test, case in sent["cases"].items()}
+            self.knows_all_cases = True

@@ -5,11 +5,12 @@ from __future__ import annotations
 import glob
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pytest
 
 if TYPE_CHECKING:
+    from circuitcheck.evidence.results import Result
     from circuitcheck.plugin.collector import Collector
 
 
@@ -23,8 +24,8 @@ class Completeness:
     """Those of them that are surely gone, rather than in a file that skipped itself."""
 
     @classmethod
-    def of(cls, collector: Collector, suite: str, results: list[dict[str, Any]]) -> Completeness:
-        known = {case["case"] for case in collector.cases.values() if case["suite"] == suite}
+    def of(cls, collector: Collector, suite: str, results: list[Result]) -> Completeness:
+        known = {case.case for case in collector.cases.values() if case.suite == suite}
         absent = sorted(collector.record.verdicts.get(suite, {}).keys() - known)
         narrowed = _is_narrowed(collector.config)
         unseen = narrowed or collector.interrupted or collector.broken_files or not collector.knows_all_cases
@@ -33,13 +34,13 @@ class Completeness:
             case for case in missing if not skipped or collector.record.file_of(suite, case) not in {None, *skipped}
         ]
 
-        unrun = len(known - {result["case"] for result in results}) + len(absent) - len(deleted)
+        unrun = len(known - {result.case for result in results}) + len(absent) - len(deleted)
         reasons = [
             "it was interrupted" if collector.interrupted else "",
             "a test file could not be imported" if collector.broken_files else "",
             f"{unrun} of {unrun + len(results)} cases did not run" if unrun else "",
             "only some test files were chosen" if narrowed and not unrun else "",
-            "every case was skipped" if results and all(each["verdict"] == "skipped" for each in results) else "",
+            "every case was skipped" if results and all(each.verdict == "skipped" for each in results) else "",
         ]
         return cls("; ".join(filter(None, reasons)) or None, missing, deleted)
 

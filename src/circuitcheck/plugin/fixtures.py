@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO, cast
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from circuitcheck.core.errors import CircuitcheckError, ModelError
-from circuitcheck.engine.load import load_model
+from circuitcheck.engine.loading import load_model
 from circuitcheck.plugin.cases import USAGE, describe_case
+from circuitcheck.plugin.progress import TERMINAL
 
 if TYPE_CHECKING:
     from circuitcheck.core.prompt_set import PromptSet
@@ -40,8 +40,17 @@ def model(request: pytest.FixtureRequest) -> Model:
 
 @pytest.fixture(scope="module")
 def models(request: pytest.FixtureRequest) -> Callable[..., Model]:
-    """`models(name, revision=None)` loads a further model, so that one claim can compare several."""
-    return cache(partial(session_model, request.config))
+    """`models(name, revision=None)` loads a further model. It takes whatever `load_model` does."""
+    by_name = cache(partial(session_model, request.config))
+
+    def load(name: Any, revision: str | None = None, **options: Any) -> Model:
+        # A model in memory may have been trained since it was last asked for.
+        is_fixed = isinstance(name, str | os.PathLike) and all(isinstance(each, str) for each in options.values())
+        return (
+            by_name(name, revision, **options) if is_fixed else session_model(request.config, name, revision, **options)
+        )
+
+    return load
 
 
 @pytest.fixture
@@ -62,20 +71,18 @@ def evidence(request: pytest.FixtureRequest) -> Iterator[Evidence]:
 
     if (case := describe_case(request.node)) is None:
         pytest.fail(f"a test that uses evidence needs {USAGE}", pytrace=False)
-    found = Evidence(is_control=case["claim"].startswith("control-"))
+    found = Evidence(is_control=case.is_control)
     with keeping(found.journal):
         yield found
 
 
-def session_model(config: pytest.Config, name: str | os.PathLike[str], revision: str | None = None) -> Model:
-    """Load a model with this run's device, precision, stored measurements and progress bars."""
-    if not isinstance(name, str | os.PathLike):
-        raise ModelError(f"expected a model's name on the hub, or a folder; found {name!r:.60}")
+def session_model(config: pytest.Config, name: Any, revision: str | None = None, **options: Any) -> Model:
+    """`load_model`, with this run's device, precision, stored measurements and progress bars."""
     pinned = config.getini("circuitcheck_revision") if name == config.getini("circuitcheck_model") else None
-    if name != _usual_name(config) or revision not in (None, pinned):
-        return _load(config, name, revision or pinned)
+    if name != _usual_name(config) or revision not in (None, pinned) or options:
+        return _load(config, name, revision or pinned, options)
     if _USUAL not in config.stash:
-        config.stash[_USUAL] = _load(config, name, pinned)
+        config.stash[_USUAL] = _load(config, name, pinned, {})
     return config.stash[_USUAL]
 
 
@@ -89,38 +96,29 @@ def _cache_folder(config: pytest.Config) -> Path | None:
     return None
 
 
-def _load(config: pytest.Config, name: str | os.PathLike[str], revision: str | None) -> Model:
+def _load(config: pytest.Config, source: Any, revision: str | None, options: dict[str, Any]) -> Model:
     device = config.getoption("circuitcheck_device", None)
-    if worker := getattr(config, "workerinput", None):
+    is_named = isinstance(source, str | os.PathLike)
+    device_map = options.get("device_map", config.getini("circuitcheck_device_map") if is_named and not device else "")
+    if (worker := getattr(config, "workerinput", None)) and not device_map:
         from circuitcheck.engine.devices import worker_device
 
         device = worker_device(device, int(worker["workerid"].removeprefix("gw")), worker["workercount"])
-    loaded = load_model(
-        name,
-        revision=revision or None,
-        device=device,
-        precision=config.getoption("circuitcheck_precision", None) or "float32",
-        cache=_cache_folder(config),
-    )
+    try:
+        cache_mb = float(config.getini("circuitcheck_cache_mb"))
+    except ValueError:
+        raise ModelError(f"circuitcheck_cache_mb is not a number: {config.getini('circuitcheck_cache_mb')}") from None
+    settings = {
+        "revision": revision or None,
+        "device": device,
+        "device_map": device_map or None,
+        "precision": config.getoption("circuitcheck_precision", None) or "float32",
+        "value_biases": config.getini("circuitcheck_value_biases"),
+        "run": config.getini("circuitcheck_run") or None,
+        "cache": _cache_folder(config),
+        "cache_mb": cache_mb,
+    }
+    loaded = load_model(source, **settings | options)
     loaded.store.counts = config.stash.setdefault(_COUNTS, Counter())
-    if not worker and (capture := config.pluginmanager.getplugin("capturemanager")):
-        loaded.progress_stream = cast(TextIO, _PastCapture(capture))
+    loaded.progress_stream = config.stash.get(TERMINAL, None)
     return loaded
-
-
-class _PastCapture:
-    """Standard error as it is outside pytest's capture, so that progress bars reach the terminal."""
-
-    def __init__(self, capture: Any) -> None:
-        self._capture = capture
-
-    def isatty(self) -> bool:
-        with self._capture.global_and_fixture_disabled():
-            return sys.stderr.isatty()
-
-    def write(self, text: str) -> None:
-        with self._capture.global_and_fixture_disabled():
-            print(text, end="", file=sys.stderr, flush=True)
-
-    def flush(self) -> None:
-        """Each write is flushed already."""

@@ -1,22 +1,47 @@
 """From a claim's test to its result, and from its verdict to pytest's outcome."""
 
 import os
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import pytest
 
 from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.evidence.claims import ClaimCase
 from circuitcheck.evidence.evidence import Evidence
-from circuitcheck.evidence.record import Record
-from circuitcheck.evidence.sentences import Json, describe_check, listed
+from circuitcheck.evidence.record import Record, Settings
+from circuitcheck.evidence.results import Result
+from circuitcheck.evidence.sentences import describe_failures, listed
 from circuitcheck.stats.samples import RESAMPLES, SEED
 
 
-def unmeasured(case: Json, verdict: str, message: str) -> Json:
-    empty: Json = {key: [] for key in ("checks", "context", "notes", "figures", "sets", "models", "methods")}
-    unknown = dict.fromkeys(("estimate", "low", "high", "n", "p", "prompts_checksum", "record"))
-    return case | empty | unknown | {"verdict": verdict, "message": message}
+@dataclass(frozen=True)
+class Outcome:
+    """What one phase of a claim's test settled. It travels on pytest's report as JSON, as xdist needs."""
+
+    result: Result | None = None
+    settings: Settings = field(default_factory=dict)
+    entries: dict[str, dict[str, int]] = field(default_factory=dict)
+    """For each store, how many entries it has "reused" and "computed" so far."""
+
+
+def outcome_of(
+    item: pytest.Item,
+    case: ClaimCase,
+    call: pytest.CallInfo[None],
+    report: pytest.TestReport,
+    earlier: list[BaseException],
+) -> Outcome:
+    """Sets the report's outcome to match. `earlier` is what its subtests raised."""
+    result = _conclude(item, case, call, report, earlier)
+    if call.when != "call":
+        return Outcome(result)
+    counts = [model.store.counts for model in _models(item).values()]
+    return Outcome(result, _settings_of(item), {f"{os.getpid()} {id(each)}": dict(each) for each in counts})
+
+
+def unmeasured(case: ClaimCase, verdict: str, message: str) -> Result:
+    return Result(**vars(case), verdict=verdict, message=message)
 
 
 def is_foreign(item: pytest.Item) -> bool:
@@ -24,16 +49,15 @@ def is_foreign(item: pytest.Item) -> bool:
     return not isinstance(_fixtures(item).get("evidence", Evidence()), Evidence)
 
 
-def settings_of(item: pytest.Item) -> Json:
+def _settings_of(item: pytest.Item) -> Settings:
     """What binds the record as a whole: the run's usual model, if the test has it, and the run's options."""
-    settings: Json = {"seed": SEED, "resamples": RESAMPLES}
+    settings: Settings = {"seed": SEED, "resamples": RESAMPLES}
     if precision := item.config.getoption("circuitcheck_precision", None):
         settings["precision"] = precision
     models = _models(item)
     if "model" in models and "model" not in getattr(getattr(item, "callspec", None), "params", {}):
-        settings |= asdict(models["model"].stamp)
-    stores = {f"{os.getpid()} {id(model.store.counts)}": dict(model.store.counts) for model in models.values()}
-    return settings | {"entries": stores}
+        settings |= vars(models["model"].stamp)
+    return settings
 
 
 def conclude_subtest(item: pytest.Item, call: pytest.CallInfo[None], report: pytest.TestReport) -> list[BaseException]:
@@ -49,10 +73,13 @@ def conclude_subtest(item: pytest.Item, call: pytest.CallInfo[None], report: pyt
     return []
 
 
-def conclude(
-    item: pytest.Item, case: Json, call: pytest.CallInfo[None], report: pytest.TestReport, earlier: list[BaseException]
-) -> Json | None:
-    """The result that this phase of the test settles, if any. Sets the report's outcome to match."""
+def _conclude(
+    item: pytest.Item,
+    case: ClaimCase,
+    call: pytest.CallInfo[None],
+    report: pytest.TestReport,
+    earlier: list[BaseException],
+) -> Result | None:
     error = call.excinfo.value if call.excinfo else None
     evidence = _fixtures(item).get("evidence") if call.when == "call" else None
     if earlier and call.when == "call":
@@ -69,38 +96,38 @@ def conclude(
         advice = "This claim recorded no evidence; use evidence.above, .below, .within or another comparison."
         return unmeasured(case, "error", _fail(report, advice))
 
-    result = case | evidence.summary() | {"message": "", "record": None}
-    result["prompts"] = " and ".join(dict.fromkeys(facts["name"] for facts in result["sets"])) or case["prompts"]
-    result["models"] = result["models"] or [asdict(model.stamp) for model in _models(item).values()]
-    if result["verdict"] != "pass":
-        failing = [describe_check(check) for check in result["checks"] if check["verdict"] != "pass"]
-        _fail(report, "\n".join([f"{case['claim']} is {result['verdict']}.", *failing, *result["methods"]]))
-    return result
+    result = evidence.result(case)
+    if result.verdict != "pass":
+        _fail(report, "\n".join([f"{case.claim} is {result.verdict}.", *describe_failures(result), *result.methods]))
+    return replace(result, models=result.models or tuple(model.stamp for model in _models(item).values()))
 
 
-def apply_record(
-    config: pytest.Config, record: Record, result: Json, settings: Json, report: pytest.TestReport
-) -> None:
+def with_record(config: pytest.Config, record: Record, outcome: Outcome, report: pytest.TestReport) -> Outcome:
     """A recorded failure is a strict xfail: any other verdict, better or worse, fails."""
-    if not result["checks"] or config.getoption("runxfail", False):
-        return
-    verdict, expected = result["verdict"], record.verdict_of(result)
-    other, changes = record.other_settings(settings), record.changes(result)
+    result = outcome.result
+    if not (result and result.checks) or config.getoption("runxfail", False):
+        return outcome
+    expected, other, changes = (
+        record.verdict_of(result),
+        record.other_settings(outcome.settings),
+        record.changes(result),
+    )
     if config.getoption("record_verdicts") and not other:
-        expected = verdict
+        expected = result.verdict
     elif expected and (other or "models" in changes):
-        result["record"] = f"The record is set aside, as this run has other {listed(other) or 'models or precision'}"
-        expected = None
+        aside = f"The record is set aside, as this run has other {listed(other) or 'models or precision'}"
+        result, expected = replace(result, record=aside), None
     elif expected and changes:
-        result["record"] = f"The {listed(changes)} changed since the verdict was recorded"
+        result = replace(result, record=f"The {listed(changes)} changed since the verdict was recorded")
 
-    if expected not in (None, verdict):
-        changed = f"The verdict changed from {expected}, as in {record.path.name}, to {verdict}."
-        result["message"] = changed
+    if expected not in (None, result.verdict):
+        changed = f"The verdict changed from {expected}, as in {record.path.name}, to {result.verdict}."
+        result = replace(result, message=changed)
         _fail(report, f"{changed} If that is right, run with --record-verdicts.\n{report.longreprtext}".strip())
     elif expected in ("refuted", "inconclusive"):
         report.outcome = "skipped"
-        report.wasxfail = f"{verdict}, as recorded"
+        report.wasxfail = f"{result.verdict}, as recorded"
+    return replace(outcome, result=result)
 
 
 def _is_finding(error: object, evidence: Evidence) -> bool:

@@ -5,10 +5,13 @@ import re
 import shlex
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pytest
 
+from circuitcheck.evidence.results import from_json, to_json
+
+T = TypeVar("T")
 _HIDDEN = "…"
 # Any other option may be a project's own, and its value a secret.
 _SHOWN = {"-m", "-k", "-n", "-p", "--model", "--device", "--precision", "--tb", "--maxfail", "--deselect", "--ignore"}
@@ -31,6 +34,10 @@ class Privacy:
     @property
     def command(self) -> str:
         return shlex.join(["pytest", *map(self.clean, self._command)]).replace(f"'{_HIDDEN}'", _HIDDEN)
+
+    def cleaned(self, result: T) -> T:
+        """The same for one of our typed results."""
+        return from_json(type(result), self.clean(to_json(result)))
 
     def clean(self, value: Any, is_free_text: bool = False) -> Any:
         """Plain JSON, with paths made relative to the project or cut to their last name."""

@@ -1,4 +1,4 @@
-"""At the end of a session: one JSON document per suite, and from it the HTML, the terminal table and the record."""
+"""At the end of a session: one report per suite, and from it the JSON, the HTML, the terminal table and the record."""
 
 from __future__ import annotations
 
@@ -6,57 +6,61 @@ import json
 import time
 from collections import Counter
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.files import replacing
 from circuitcheck.core.versions import versions
-from circuitcheck.evidence.record import update_record
-from circuitcheck.evidence.sentences import Json
+from circuitcheck.evidence.claims import ClaimCase
+from circuitcheck.evidence.record import Settings, update_record
+from circuitcheck.evidence.results import Report, Result, RunFacts, from_json, to_json
 from circuitcheck.plugin.cases import SUITES
 from circuitcheck.plugin.completeness import Completeness
-from circuitcheck.plugin.html import write_html
-from circuitcheck.plugin.outcomes import unmeasured
+from circuitcheck.plugin.html import Log, shareable_log, write_html
+from circuitcheck.plugin.outcomes import Outcome, unmeasured
 from circuitcheck.report.page import render
 from circuitcheck.report.summary import missing_cases
 from circuitcheck.report.terminal import Line, terminal_lines
+from circuitcheck.stats.samples import RESAMPLES, SEED
 from circuitcheck.stats.verdicts import holm
 
 if TYPE_CHECKING:
     from circuitcheck.plugin.collector import Collector
 
-SCHEMA = 1
 _RED = {"red": True}
 
 
 def publish(collector: Collector, session: pytest.Session) -> tuple[list[Line], list[str]]:
     """Write the files. Returns the terminal's lines and the pages' HTML."""
     config, lines, pages = collector.config, [], []
-    results, recording = _results(collector), config.getoption("record_verdicts")
+    outcomes, recording = _outcomes(collector), config.getoption("record_verdicts")
+    results = _in_order(collector.cases, {report.nodeid: each.result for report, each in outcomes if each.result})
+    deciding = {each.result.test: report for report, each in outcomes if each.result}
     for suite, name in SUITES.items():
-        own = [result for result in results if result["suite"] == suite]
+        own = [result for result in results if result.suite == suite]
         if not own and config.getoption("markexpr") != suite:
             continue
         found = Completeness.of(collector, suite, own)
         forgotten = set(found.deleted) if recording and own and not found.partial else set()
         missing = [case for case in found.missing if case not in forgotten]
-        failed = bool(missing) or (bool(own) and all(result["verdict"] == "skipped" for result in own))
+        failed = bool(missing) or (bool(own) and all(result.verdict == "skipped" for result in own))
         if not own:
             lines += [(missing_cases(missing), _RED)] if missing else []
         else:
-            _adjust_for_multiplicity(own)
-            settings = _settings(collector, own)
-            run = _run(collector, suite, own, settings) | {"partial": found.partial, "missing": missing}
-            document = {"schema": SCHEMA, "run": collector.privacy.clean(run), "results": own}
-            pages.append(render(document))
-            lines += terminal_lines(document)
-            writes = [partial(_write_report, collector, session, name, document, pages[-1])]
-            writes += [partial(_write_record, collector, suite, own, settings, forgotten)] if recording else []
+            overall = _overall([each for _, each in outcomes], own)
+            facts = _run_facts(collector, own, overall, found.partial, missing)
+            report = Report(run=facts, results=tuple(_adjusted_for_multiplicity(own)))
+            pages.append(render(report))
+            lines += terminal_lines(report)
+            log = shareable_log(report, deciding, collector.privacy.clean(collector.broken_files))
+            writes = [partial(_write_report, config, name, report, pages[-1], log)]
+            writes += [partial(_write_record, collector, suite, own, overall.settings, forgotten)] if recording else []
             for write in writes:
                 try:
                     lines.append((write(), {"bold": True}))
@@ -68,15 +72,15 @@ def publish(collector: Collector, session: pytest.Session) -> tuple[list[Line], 
     return lines, pages
 
 
-def _write_report(collector: Collector, session: pytest.Session, name: str, document: Json, page: str) -> str:
+def _write_report(config: pytest.Config, name: str, report: Report, page: str, log: Log) -> str:
     """A partial run never takes the place of a complete one."""
-    folder = collector.config.rootpath / collector.config.getini("circuitcheck_reports")
+    folder = config.rootpath / config.getini("circuitcheck_reports")
     whole, beside = folder / f"{name}.html", folder / f"{name}-partial.html"
-    path = beside if document["run"]["partial"] and _is_complete(whole.with_suffix(".json")) else whole
+    path = beside if report.run.partial and _is_complete(whole.with_suffix(".json")) else whole
     try:
         with replacing(path.with_suffix(".json")) as data, replacing(path) as html:
-            data.write_text(json.dumps(document, allow_nan=False), encoding="utf-8")
-            write_html(collector, session, html, document, page)
+            data.write_text(json.dumps(to_json(report), allow_nan=False), encoding="utf-8")
+            write_html(html, report.run.title, page, log)
         for stale in (beside, beside.with_suffix(".json")) if path == whole else ():
             stale.unlink(missing_ok=True)
     except OSError as error:
@@ -90,7 +94,9 @@ def _is_complete(report: Path) -> bool:
     return False
 
 
-def _write_record(collector: Collector, suite: str, results: list[Json], settings: Json, forgotten: set[str]) -> str:
+def _write_record(
+    collector: Collector, suite: str, results: list[Result], settings: Settings, forgotten: set[str]
+) -> str:
     path = collector.record_path
     try:
         update_record(path, collector.privacy.clean, lambda record: record.updated(suite, results, settings, forgotten))
@@ -99,54 +105,67 @@ def _write_record(collector: Collector, suite: str, results: list[Json], setting
     return f"Recorded in {path}" + (f"; forgot {', '.join(sorted(forgotten))}" if forgotten else "")
 
 
-def _results(collector: Collector) -> list[Json]:
-    results: dict[str, Json] = {}
-    for report in (report for report in collector.reports if report.nodeid in collector.cases):
-        if not hasattr(report, "circuitcheck"):  # xdist's stand-in for a worker that died.
-            message = collector.privacy.clean(report.longreprtext)
-            results[report.nodeid] = unmeasured(collector.cases[report.nodeid], "error", message)
-        elif report.circuitcheck["result"]:
-            results[report.nodeid] = report.circuitcheck["result"]
+def _outcomes(collector: Collector) -> list[tuple[pytest.TestReport, Outcome]]:
+    def outcome(report: Any) -> Outcome:
+        if hasattr(report, "circuitcheck"):
+            return from_json(Outcome, report.circuitcheck)
+        message = collector.privacy.clean(report.longreprtext)  # xdist's stand-in for a worker that died.
+        return Outcome(unmeasured(collector.cases[report.nodeid], "error", message))
+
+    return [(report, outcome(report)) for report in collector.reports if report.nodeid in collector.cases]
+
+
+def _in_order(cases: dict[str, ClaimCase], results: dict[str, Result]) -> list[Result]:
     # One test states a claim, and others add to it by id; it names them even when it is not selected.
-    stating = {case["claim"]: case for case in reversed(collector.cases.values()) if case["statement"]}
-    place = {claim: index for index, claim in enumerate(c["claim"] for c in collector.cases.values() if c["statement"])}
-    ordered = [results[test] for test in collector.cases if test in results]
-    for result in ordered:
-        stated = stating.get(result["claim"], result)
-        result.update({key: stated[key] for key in ("statement", "section", "headline", "topic")})
-    return sorted(ordered, key=lambda result: place.get(result["claim"], len(place)))
+    stating = {case.claim: case for case in reversed(cases.values()) if case.statement}
+    place = {claim: index for index, claim in enumerate(case.claim for case in cases.values() if case.statement)}
+
+    def stated(result: Result) -> Result:
+        by = stating.get(result.claim, result)
+        return replace(result, statement=by.statement, section=by.section, headline=by.headline, topic=by.topic)
+
+    ordered = [stated(results[test]) for test in cases if test in results]
+    return sorted(ordered, key=lambda result: place.get(result.claim, len(place)))
 
 
-def _adjust_for_multiplicity(results: list[Json]) -> None:
-    family = [result for result in results if result["p"] is not None and not result["claim"].startswith("control-")]
-    adjusted = dict(zip((result["test"] for result in family), holm([result["p"] for result in family]), strict=True))
-    for result in results:
-        result["p_holm"] = adjusted.get(result["test"])
+def _adjusted_for_multiplicity(results: list[Result]) -> list[Result]:
+    family = {result.test: result.p for result in results if result.p is not None and not result.is_control}
+    adjusted = dict(zip(family, holm(list(family.values())), strict=True))
+    return [replace(result, p_holm=adjusted.get(result.test)) for result in results]
 
 
-def _settings(collector: Collector, results: list[Json]) -> Json:
-    settings: Json = {"precision": "float32"} if any(result["models"] for result in results) else {}
-    entries: dict[str, Json] = {}
-    for report in (report for report in collector.reports if hasattr(report, "circuitcheck")):
-        settings |= report.circuitcheck["settings"]
-        entries |= settings.pop("entries", {})
-    counts = sum(map(Counter, entries.values()), Counter[str]())
-    return settings | {"reused": counts["reused"], "computed": counts["computed"]}
+def _overall(outcomes: list[Outcome], results: list[Result]) -> Outcome:
+    overall = Outcome(settings={"precision": "float32"} if any(result.models for result in results) else {})
+    for outcome in outcomes:
+        overall.settings.update(outcome.settings)
+        overall.entries.update(outcome.entries)
+    return overall
 
 
-def _run(collector: Collector, suite: str, results: list[Json], settings: Json) -> Json:
-    config, stamps = collector.config, [stamp for result in results for stamp in result["models"]]
-    models = list({(stamp["model"], stamp["weights"], stamp["precision"]): stamp for stamp in stamps}.values())
-    only_model = models[0] if len(models) == 1 else dict.fromkeys(("model", "revision", "weights", "precision"))
-    return only_model | {
-        **{key: settings.get(key) for key in ("seed", "resamples", "reused", "computed")},
-        "suite": suite,
-        "title": ("Follow-ups: " if suite == "followups" else "") + config.getini("circuitcheck_title"),
-        "about": config.getini("circuitcheck_about"),
-        "models": models,
-        "device": ", ".join(sorted({stamp["device"] for stamp in stamps})) or None,
-        "versions": versions(),
-        "command": collector.privacy.command,
-        "finished": datetime.now(UTC).isoformat(timespec="seconds"),
-        "seconds": round(time.time() - collector.started, 1),
-    }
+def _run_facts(
+    collector: Collector, results: list[Result], overall: Outcome, partial: str | None, missing: list[str]
+) -> RunFacts:
+    config, stamps = collector.config, [stamp for result in results for stamp in result.models]
+    models = tuple({(stamp.model, stamp.weights, stamp.precision): stamp for stamp in stamps}.values())
+    counts = sum(map(Counter, overall.entries.values()), Counter[str]())
+    facts = RunFacts(
+        suite=results[0].suite,
+        title=("Follow-ups: " if results[0].suite == "followups" else "") + config.getini("circuitcheck_title"),
+        about=config.getini("circuitcheck_about"),
+        models=models,
+        device=", ".join(sorted({stamp.device for stamp in stamps})) or None,
+        versions=versions(),
+        seed=SEED,
+        resamples=RESAMPLES,
+        reused=counts["reused"],
+        computed=counts["computed"],
+        command=collector.privacy.command,
+        finished=datetime.now(UTC).isoformat(timespec="seconds"),
+        seconds=round(time.time() - collector.started, 1),
+        partial=partial,
+        missing=tuple(missing),
+    )
+    if len(models) == 1:
+        (only,) = models
+        facts = replace(facts, model=only.model, revision=only.revision, weights=only.weights, precision=only.precision)
+    return collector.privacy.cleaned(facts)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from circuitcheck.core.prompt import column_key
+from circuitcheck.prompts.messages import CHAT_COLUMNS, SPEAKERS
 
 # Our name first, then those of auto-circuit, EAP-IG, MIB and feature-circuits.
 NAMES = {
@@ -23,7 +24,8 @@ _REQUIRED = ("prompt", "correct", "incorrect", "correct_idx", "incorrect_idx")
 
 def is_header(cells: Sequence[str]) -> bool:
     names = [column_key(cell) for cell in cells if cell.strip()]
-    return len(names) > 1 and any(MEANING.get(name) == "prompt" for name in names)
+    is_chat = not set(CHAT_COLUMNS).isdisjoint(names) and any(MEANING.get(name) in _REQUIRED for name in names)
+    return len(names) > 1 and (is_chat or any(MEANING.get(name) == "prompt" for name in names))
 
 
 def cut_prompt(header: Sequence[str], cells: Sequence[str]) -> tuple[str, str] | None:
@@ -34,8 +36,9 @@ def cut_prompt(header: Sequence[str], cells: Sequence[str]) -> tuple[str, str] |
     last = min(len(cells), len(header)) - 1
     if last < 1 or any(MEANING.get(name) in _REQUIRED for name in header[last:]):
         return None
+    spoken = () if any(MEANING.get(name) == "prompt" for name in header) else SPEAKERS
     for at, name in enumerate(header[:last]):
-        if MEANING.get(name) in _TEXTS and cells[at + 1].startswith(" ") and cells[at + 1].strip():
+        if (MEANING.get(name) in _TEXTS or name in spoken) and cells[at + 1].startswith(" ") and cells[at + 1].strip():
             # Answers are often typed with their space, but then both are, and no label after them is.
             is_pair = MEANING.get(header[at + 1]) in _REQUIRED and "".join(cells[at + 2 : at + 3]).startswith(" ")
             if not is_pair or cells[last].startswith(" "):

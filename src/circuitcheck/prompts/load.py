@@ -6,13 +6,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from circuitcheck.core.errors import PromptError
-from circuitcheck.core.prompt import Answer, Level, Prompt, as_it_looks, column_key
+from circuitcheck.core.prompt import BETWEEN_MESSAGES, Answer, Level, Prompt, as_it_looks, column_key
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.prompts.columns import MEANING, NAMES, is_header
+from circuitcheck.prompts.messages import CHAT_COLUMNS, Message, is_listed, listed_messages, take_messages
 from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
 from circuitcheck.prompts.templates import expand
 
@@ -31,14 +33,16 @@ def load_prompts(
     source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
     *,
     answers: AnswerRule | None = None,
-    bos: bool = True,
+    bos: bool | None = None,
+    chat: bool = False,
     breakdown: str | None = None,
     name: str | None = None,
 ) -> PromptSet:
     """Read a prompt file, or a list of dicts with the same columns.
 
     `answers` computes (correct, incorrect) from a row, for files that hold none. `breakdown` names a column whose
-    groups the report also shows one by one.
+    groups the report also shows one by one. `bos` overrides whether the model's prompts usually start with its BOS
+    token. `chat` makes each prompt a user's message in the model's chat template.
     """
     rows: Iterable[Row] = ()
     expanded: Iterable[tuple[Row, tuple[Level, ...]]] = ()
@@ -58,7 +62,7 @@ def load_prompts(
 
     prompts = []
     for (place, cells), levels in expanded or ((row, ()) for row in rows):
-        prompts.append(_prompt(place, cells, answers, levels))
+        prompts.append(_prompt(place, cells, answers, levels, chat))
         check_count(file, len(prompts))
     if not prompts:
         raise PromptError(f"{file}: the file holds no prompts")
@@ -82,10 +86,13 @@ def _check_leading_spaces(prompts: list[Prompt]) -> None:
         )
 
 
-def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None, levels: tuple[Level, ...]) -> Prompt:
+def _prompt(
+    place: str, cells: dict[str, Any], rule: AnswerRule | None, levels: tuple[Level, ...], chat: bool
+) -> Prompt:
     known: dict[str, Any] = {}
     columns: dict[str, str] = {}
-    for column, cell in cells.items():
+    rest, speakers = _with_messages_joined(place, cells, chat)
+    for column, cell in rest.items():
         if (meaning := MEANING.get(column)) is None:
             columns[column] = "" if cell is None else as_it_looks(str(cell))
         elif meaning in known:
@@ -102,12 +109,14 @@ def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None, levels: 
     if "incorrect_idx" in known and cells.get("corrupted_answer"):  # EAP-IG's name for the text of that id.
         known.setdefault("incorrect", cells["corrupted_answer"])
 
+    before_answer = "\n" if speakers[-1:] == ("user",) else typed  # The answer opens the reply.
+
     def ids(side: str) -> tuple[int, ...]:
         return tuple(_integer(place, "token id", cell) for cell in _listed(place, side, known[f"{side}_idx"]))
 
     def answers(side: str) -> tuple[Answer, ...]:
         if side in known:
-            return tuple(_join(place, typed, answer) for answer in _listed(place, side, known[side]))
+            return tuple(_join(place, before_answer, answer) for answer in _listed(place, side, known[side]))
         if f"{side}_idx" in known:
             return ids(side)
         raise PromptError(
@@ -118,7 +127,7 @@ def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None, levels: 
     spelled = [side for side in ("correct", "incorrect") if side in known]
     twice = [side for side in spelled if f"{side}_idx" in known] if len(spelled) == 1 else []
     indices = _mapping(place, "word_idxs", known.get("word_idxs"))
-    return Prompt(
+    row = Prompt(
         text=text,
         correct=answers("correct"),
         incorrect=answers("incorrect"),
@@ -131,7 +140,38 @@ def _prompt(place: str, cells: dict[str, Any], rule: AnswerRule | None, levels: 
         spelled_ids=tuple(
             (id, str(text)) for side in twice for id, text in zip(ids(side), answers(side), strict=False)
         ),
+        speakers=speakers,
     )
+    return replace(row, corrupted=row.twin_from(row.corrupted)) if speakers and row.corrupted else row
+
+
+def _with_messages_joined(place: str, cells: dict[str, Any], chat: bool) -> tuple[dict[str, Any], tuple[str, ...]]:
+    """If the row is a chat, its cells with the messages as one prompt, and who says each."""
+    prompt = next((name for name in NAMES["prompt"] if name in cells), None)
+    if not (chat if prompt else cells.keys() & CHAT_COLUMNS):
+        return cells, ()
+    cells = dict(cells)
+    if prompt:
+        if both := [name for name in CHAT_COLUMNS if name in cells]:
+            raise PromptError(f"{place}: both {prompt!r} and {both[0]!r} give the user's message; keep one")
+        cells["user"] = cells.pop(prompt)
+    messages = take_messages(place, cells)
+    speakers, cells["prompt"] = tuple(speaker for speaker, _ in messages), _joined(place, messages)
+    for name in (name for name in NAMES["corrupted"] if is_listed(cells.get(name))):
+        twin = listed_messages(place, cells[name])
+        if tuple(speaker for speaker, _ in twin) != speakers:
+            raise PromptError(f"{place}: the corrupted messages must have the same speakers, {', '.join(speakers)}")
+        cells[name] = _joined(place, twin)
+    return cells, speakers
+
+
+def _joined(place: str, messages: list[Message]) -> str:
+    contents = [_text(place, f"{speaker}'s message", cell) for speaker, cell in messages]
+    for (speaker, _), content in zip(messages, contents, strict=True):
+        if not content.strip() or BETWEEN_MESSAGES.strip() in content:
+            problem = f"holds {BETWEEN_MESSAGES.strip()}, which separates messages" if content.strip() else "is empty"
+            raise PromptError(f"{place}: the {speaker}'s message {problem}")
+    return BETWEEN_MESSAGES.join([*(content.rstrip(_SPACES) for content in contents[:-1]), contents[-1]])
 
 
 def _join(place: str, typed: str, answer: str) -> str:

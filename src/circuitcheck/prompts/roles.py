@@ -54,7 +54,7 @@ def _moved(tokeniser: Tokeniser, row: Prompt, clean: Tokens, twin: Tokens) -> se
 
     def words(text: str, run: Sequence[int]) -> dict[int, str]:
         """By their first token."""
-        spans = tokeniser.spans(text)
+        spans = tokeniser.spans(row, text)
         bos = len(clean) - len(spans)
         found = _WORD.finditer(text, spans[run[0] - bos][0], spans[run[-1] - bos][1])
         return {bisect(spans, word.start(), key=lambda span: span[1]): word[0].casefold() for word in found}
@@ -75,7 +75,7 @@ def _split(name: str) -> tuple[str, int]:
 
 def _locate(tokeniser: Tokeniser, row: Prompt, name: str, length: int) -> list[int]:
     role, shift = _split(name)
-    key, spans = column_key(role), tokeniser.spans(row.text)
+    key, spans = column_key(role), tokeniser.spans(row, row.text)
     bos = length - len(spans)
     if key in row.token_roles:
         _check_indices(row, spans)

@@ -1,15 +1,19 @@
 """Prompts and answers to token ids, for one model's tokenizer."""
 
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import Answer, Prompt
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.prompts.chat import ChatTemplate, Span
 
 Tokens = tuple[int, ...]
 _TOKENISE_AT_ONCE = 1024
 _ANCHORS = ("\n", "=")
+# Their tokenizers add nothing, but their training texts began with the end-of-text token, and so do published prompts.
+_GIVEN_BOS = ("gpt2", "gpt_neox")
 
 
 class Answers(NamedTuple):
@@ -18,22 +22,28 @@ class Answers(NamedTuple):
 
 
 class Tokeniser:
-    def __init__(self, tokenizer: Any, vocabulary: int, context: int) -> None:
+    def __init__(self, tokenizer: Any, vocabulary: int, context: int, family: str) -> None:
         self._tokenizer, self._vocabulary, self._context = tokenizer, vocabulary, context
-        self._bos: int | None = tokenizer.bos_token_id
+        self._chat = ChatTemplate(tokenizer)
         self._ids: dict[str, Tokens] = {}
-        self._spans: dict[str, list[tuple[int, int]]] = {}
+        self._spans: dict[str, list[Span]] = {}
+        self._bos: Tokens = () if tokenizer.bos_token_id is None else (tokenizer.bos_token_id,)
+        whole, (first, *_) = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False) or [None]
+        own = tuple(takewhile(lambda token: token != first, whole))
+        is_given_bos = family in _GIVEN_BOS and tokenizer.bos_token_id == tokenizer.eos_token_id
+        self.start: Tokens = own or (self._bos if is_given_bos else ())
+        """What goes before a prompt by default: whatever the model's own tokenizer puts there."""
 
     def decode(self, token: int) -> str:
         return self._tokenizer.decode([token])
 
     def prompts(self, prompts: PromptSet) -> list[Tokens]:
-        self._learn(prompts.texts)
+        self._learn(self._written(row, row.text) for row in prompts)
         return [self._sequence(row, row.text, prompts.bos) for row in prompts]
 
     def twins(self, prompts: PromptSet) -> list[Tokens | None]:
         """The corrupted prompts, of whatever length, where there are any."""
-        self._learn(row.corrupted for row in prompts if row.corrupted)
+        self._learn(self._written(row, row.corrupted) for row in prompts if row.corrupted)
         return [self._sequence(row, row.corrupted, prompts.bos) if row.corrupted else None for row in prompts]
 
     def corrupted(self, prompts: PromptSet) -> list[Tokens]:
@@ -47,12 +57,12 @@ class Tokeniser:
         return [self._sequence(row, row.corrupted or "", prompts.bos) for row in prompts]
 
     def pair_problems(self, prompts: PromptSet) -> list[str | None]:
-        self._learn([*prompts.texts, *(row.corrupted or "" for row in prompts)])
+        self._learn(self._written(row, text) for row in prompts for text in (row.text, row.corrupted) if text)
 
         def problem(row: Prompt) -> str | None:
             if not row.corrupted:
                 raise PromptError(f"{row.place}: no corrupted prompt; patching needs a 'corrupted' column")
-            clean, corrupted = self._ids[row.text], self._ids[row.corrupted]
+            clean, corrupted = (self._ids[self._written(row, text)] for text in (row.text, row.corrupted))
             if len(clean) != len(corrupted):
                 return f"the prompt has {len(clean)} tokens and its corrupted form {len(corrupted)}"
             return "the prompt and its corrupted form are identical" if clean == corrupted else None
@@ -61,7 +71,14 @@ class Tokeniser:
 
     def answers(self, prompts: PromptSet) -> list[Answers]:
         # Tokenizers split an answer by what comes before it, and the last word is all that they look at.
-        keys = [(row.text.rsplit(" ", 1)[-1], row.correct, row.incorrect) for row in prompts]
+        keys = [
+            (
+                self._written(row, row.text).rsplit(" ", 1)[-1],
+                self._as_they_follow(row, row.correct),
+                self._as_they_follow(row, row.incorrect),
+            )
+            for row in prompts
+        ]
         self._learn(
             text
             for ending, correct, incorrect in set(keys)
@@ -84,10 +101,18 @@ class Tokeniser:
                 known[key] = Answers(tuple(sorted(correct)), tuple(sorted(incorrect)))
         return [known[key] for key in keys]
 
-    def spans(self, text: str) -> list[tuple[int, int]]:
-        """The characters of each token, BOS not counted."""
-        self._learn([text])
-        return self._spans[text]
+    def spans(self, row: Prompt, text: str) -> list[Span]:
+        """The characters of each token of the row's prompt or twin, not counting a BOS that is added."""
+        self._learn([written := self._written(row, text)])
+        return self._chat.spans(row, text, self._spans[written]) if row.speakers else self._spans[written]
+
+    def _written(self, row: Prompt, text: str) -> str:
+        return self._chat.text(row, text) if row.speakers else text
+
+    def _as_they_follow(self, row: Prompt, answers: tuple[Answer, ...]) -> tuple[Answer, ...]:
+        if row.speakers[-1:] != ("user",) or not (space := self._chat.before_reply):
+            return answers
+        return tuple(space + each.lstrip(" ") if isinstance(each, str) else each for each in answers)
 
     def _learn(self, texts: Iterable[str]) -> None:
         new = [text for text in dict.fromkeys(texts) if text not in self._ids]
@@ -97,13 +122,17 @@ class Tokeniser:
             self._ids.update(zip(some, map(tuple, encoded["input_ids"]), strict=True))
             self._spans.update(zip(some, encoded["offset_mapping"], strict=True))
 
-    def _sequence(self, row: Prompt, text: str, bos: bool) -> Tokens:
-        tokens = self._ids[text]
-        if bos:
-            if self._bos is None:
-                raise PromptError(f"{row.place}: this model has no BOS token; use load_prompts(..., bos=False)")
-            if tokens[:1] != (self._bos,):
-                tokens = (self._bos, *tokens)
+    def _sequence(self, row: Prompt, text: str, bos: bool | None) -> Tokens:
+        tokens = self._ids[self._written(row, text)]
+        start = (self.start or self._bos) if bos else self.start
+        if bos and not start:
+            raise PromptError(f"{row.place}: BOS was asked for, but this model has no such token")
+        is_there = tokens[: len(start)] == start
+        # A chat template writes its own start, if the model wants one.
+        if not is_there and (bos or (bos is None and not row.speakers)):
+            tokens = (*start, *tokens)
+        elif is_there and bos is False and row.speakers:
+            tokens = tokens[len(start) :]
         if len(tokens) > self._context:
             raise PromptError(f"{row.place}: the prompt has {len(tokens)} tokens; the model reads {self._context}")
         return tokens

@@ -1,12 +1,11 @@
 """The geometry of the plots. The templates turn it into SVG and escape all text."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from circuitcheck.evidence.sentences import Json
+from circuitcheck.evidence.results import Cell, Estimate, Heatmap
 
 _MOST_DOTS = 2000
 _BLUE, _RED = np.array([33, 102, 172]), np.array([178, 24, 43])
@@ -40,8 +39,8 @@ class Axis:
         return [(self(value), f"{value:.4g}".replace("-", "−")) for value in values]
 
 
-def interval_axis(rows: Iterable[Json], *more: Iterable[float | None]) -> Axis:
-    ends = [row.get(key) for row in rows for key in ("estimate", "low", "high")]
+def interval_axis(rows: Iterable[Estimate], *more: Iterable[float | None]) -> Axis:
+    ends = [end for row in rows for end in (row.estimate, row.low, row.high)]
     return Axis.around([*ends, *(value for values in more for value in values)])
 
 
@@ -66,8 +65,8 @@ class Shades:
     high: float
 
     @classmethod
-    def of(cls, figure: Json) -> "Shades":
-        centre, values = figure["centre"], np.array(figure["values"])
+    def of(cls, figure: Heatmap) -> "Shades":
+        centre, values = figure.centre, np.array(figure.values)
         reach = float(abs(values - centre).max())
         return cls(centre - reach * bool(values.min() < centre), centre, centre + reach)
 
@@ -77,13 +76,22 @@ class Shades:
         return f"#{red:02x}{green:02x}{blue:02x}"
 
 
-def curves(cells: list[Json]) -> list[dict[str, Any]]:
+@dataclass(frozen=True)
+class Curve:
+    unit: str
+    cells: list[Cell]
+    rows: list[tuple[str, str]]
+    """Each choice and option that varies among the cells."""
+    axis: Axis
+
+
+def curves(cells: Sequence[Cell]) -> list[Curve]:
     """One specification curve per unit: cells in order of estimate, and the choices that vary among them."""
     found = []
-    for unit in dict.fromkeys(cell["unit"] for cell in cells):
-        own = [cell for cell in cells if cell["unit"] == unit]
-        options = {name: list(dict.fromkeys(cell["choices"][name] for cell in own)) for name in own[0]["choices"]}
+    for unit in dict.fromkeys(cell.unit for cell in cells):
+        own = [cell for cell in cells if cell.unit == unit]
+        options = {name: list(dict.fromkeys(cell.choices[name] for cell in own)) for name in own[0].choices}
         rows = [(name, option) for name, values in options.items() if len(values) > 1 for option in values]
-        ordered = sorted(own, key=lambda cell: cell["estimate"] or 0)
-        found.append({"unit": unit, "cells": ordered, "rows": rows, "axis": interval_axis(own, own[0]["bar"])})
+        ordered = sorted(own, key=lambda cell: cell.estimate or 0)
+        found.append(Curve(unit, ordered, rows, interval_axis(own, own[0].bar)))
     return found

@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circuitcheck.evidence.sentences import Json, listed
+from circuitcheck.evidence.results import Report, Result
+from circuitcheck.evidence.sentences import listed
 from circuitcheck.stats.verdicts import combine
 
 QUESTIONS = {
@@ -25,26 +27,26 @@ _OUTCOMES = {"pass": "holds", "refuted": "is refuted", "inconclusive": "is incon
 @dataclass(frozen=True)
 class Claim:
     id: str
-    results: list[Json]
+    results: list[Result]
 
     @property
     def statement(self) -> str:
-        return self.results[0]["statement"] or self.id
+        return self.results[0].statement or self.id
 
     @property
     def section(self) -> str:
-        return self.results[0]["section"] or ""
+        return self.results[0].section or ""
 
     @property
     def topic(self) -> str:
-        return self.results[0]["topic"]
+        return self.results[0].topic
 
     @property
     def is_control(self) -> bool:
-        return self.id.startswith("control-")
+        return self.results[0].is_control
 
-    def answering(self, question: str) -> list[Json]:
-        return [result for result in self.results if result["question"] == question]
+    def answering(self, question: str) -> list[Result]:
+        return [result for result in self.results if result.question == question]
 
     def verdict(self, question: str | None = None) -> str | None:
         verdicts = self._verdicts(question)
@@ -61,23 +63,23 @@ class Claim:
 
     def aside(self, question: str) -> str:
         """The outcome of the cases that are shown but not counted."""
-        results = [result for result in self.answering(question) if result.get("aside")]
-        return f"{results[0]['aside']}: {combine(result['verdict'] for result in results)}" if results else ""
+        results = [result for result in self.answering(question) if result.aside]
+        return f"{results[0].aside}: {combine(result.verdict for result in results)}" if results else ""
 
     def _verdicts(self, question: str | None) -> list[str]:
         results = self.answering(question) if question else self.results
-        return [result["verdict"] for result in results if not result.get("aside")]
+        return [result.verdict for result in results if not result.aside]
 
 
-def claims_of(document: Json) -> list[Claim]:
+def claims_of(report: Report) -> list[Claim]:
     """In the order of the sections they come from, topic by topic; claims with no section follow."""
-    gathered: dict[str, list[Json]] = {}
-    for result in document["results"]:
-        gathered.setdefault(result["claim"], []).append(result)
+    gathered: dict[str, list[Result]] = {}
+    for result in report.results:
+        gathered.setdefault(result.claim, []).append(result)
     claims = [Claim(id, results) for id, results in gathered.items()]
     order = {question: place for place, question in enumerate(QUESTIONS)}
     for claim in claims:
-        claim.results.sort(key=lambda result: (order.get(result["question"], 0), bool(result.get("aside"))))
+        claim.results.sort(key=lambda result: (order.get(result.question, 0), bool(result.aside)))
     place: dict[str, tuple[float, int]] = {}
     for claim in claims:
         section = re.match(r"\d+", claim.section)
@@ -90,55 +92,51 @@ def questions_of(claims: list[Claim]) -> list[str]:
     return [question for question in QUESTIONS if any(claim.answering(question) for claim in claims)]
 
 
-def models_of(run: Json) -> list[Json]:
-    return run.get("models") or ([run] if run.get("model") else [])
-
-
-def missing_cases(cases: list[str]) -> str:
+def missing_cases(cases: Sequence[str]) -> str:
     return (
         f"The record has {_count(len(cases), 'case')} that this run did not find: {_some(cases)}. "
         "If they were deleted on purpose, run everything with --record-verdicts."
     )
 
 
-def warnings(document: Json) -> list[str]:
+def warnings(report: Report) -> list[str]:
     """What a reader must know before any verdict."""
-    run, results, found = document["run"], document["results"], []
-    controls = [claim for claim in claims_of(document) if claim.is_control]
+    run, results, found = report.run, report.results, []
+    controls = [claim for claim in claims_of(report) if claim.is_control]
     if failed := [claim.id for claim in controls if claim.verdict() not in ("pass", "skipped", None)]:
         found.append(f"A control failed ({listed(failed)}), so the other verdicts here are not to be trusted.")
-    if run["partial"]:
-        found.append(f"This run is partial: {run['partial']}.")
-    if run.get("missing"):
-        found.append(missing_cases(run["missing"]))
-    if errors := sum(result["verdict"] == "error" for result in results):
+    if run.partial:
+        found.append(f"This run is partial: {run.partial}.")
+    if run.missing:
+        found.append(missing_cases(run.missing))
+    if errors := sum(result.verdict == "error" for result in results):
         found.append(f"{_count(errors, 'case')} ended in an error and measured nothing.")
-    if changed := sum(bool(result["checks"] and result["message"]) for result in results):
+    if changed := sum(bool(result.checks and result.message) for result in results):
         found.append(f"{_count(changed, 'verdict')} changed from the record.")
-    for note in dict.fromkeys(result["record"] for result in results if result.get("record")):
-        found.append(f"{note}: {_some([result['claim'] for result in results if result.get('record') == note])}.")
-    for precision in sorted({model["precision"] for model in models_of(run)} - {"float32", "float64"}):
+    for note in dict.fromkeys(result.record for result in results if result.record):
+        found.append(f"{note}: {_some([result.claim for result in results if result.record == note])}.")
+    for precision in sorted({model.precision for model in run.all_models} - {"float32", "float64"}):
         found.append(f"This run used {precision}, as asked, so its intervals are widened for its rounding.")
-    reasons = Counter(result["message"] for result in results if result["verdict"] == "skipped")
+    reasons = Counter(result.message for result in results if result.verdict == "skipped")
     return found + [f"{_count(count, 'case')} skipped: {reason}" for reason, count in reasons.items()]
 
 
-def findings(document: Json) -> list[str]:
-    everything = claims_of(document)
+def findings(report: Report) -> list[str]:
+    everything = claims_of(report)
     tested = [claim for claim in everything if not claim.is_control]
     # Where claims cite a source's sections, its tally leaves out the checks that others added.
     claims = [claim for claim in tested if claim.section] or tested
-    sentences = [_headline(claim) for claim in tested if claim.results[0]["headline"]]
+    sentences = [_headline(claim) for claim in tested if claim.results[0].headline]
     figures = [
-        check["verdict"]
+        check.verdict
         for claim in claims
         for result in claim.answering("reproduces")
-        for check in result["checks"]
-        if check["kind"] == "figure"
+        for check in result.checks
+        if check.kind == "figure"
     ]
     if figures:
         sentences.append(f"{figures.count('pass')} of {_count(len(figures), 'published figure')} come out as printed.")
-    noun = "follow-up" if document["run"]["suite"] == "followups" else "claim"
+    noun = "follow-up" if report.run.suite == "followups" else "claim"
     for question, setting in _SETTINGS.items():
         if tally := _tally([claim.verdict(question) for claim in claims], noun):
             sentences.append(f"{setting.capitalize()}, {tally}" if questions_of(claims) != [question] else tally)
@@ -171,7 +169,7 @@ def _tally(verdicts: list[str | None], noun: str) -> str:
     return f"{holding}; {listed(rest)}." if rest else f"{holding}."
 
 
-def _some(names: list[str]) -> str:
+def _some(names: Sequence[str]) -> str:
     names = list(dict.fromkeys(names))
     return listed(names if len(names) <= _MOST_NAMED else [*names[:_MOST_NAMED], f"{len(names) - _MOST_NAMED} more"])
 

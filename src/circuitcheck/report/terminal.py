@@ -1,14 +1,15 @@
 """The verdict table that ends the terminal output."""
 
-from circuitcheck.evidence.sentences import VERDICT_WORDS, Json
+from circuitcheck.evidence.results import Report
+from circuitcheck.evidence.sentences import VERDICT_WORDS
 from circuitcheck.report.summary import Claim, claims_of, findings, questions_of, warnings
 
 Line = tuple[str, dict[str, bool]]
 """Text, and pytest's markup for it."""
 
 
-def terminal_lines(document: Json) -> list[Line]:
-    claims = claims_of(document)
+def terminal_lines(report: Report) -> list[Line]:
+    claims = claims_of(report)
     questions = questions_of(claims)
     table = [["claim", *questions]]
     table += [[claim.id, *(_cell(claim, question) for question in questions)] for claim in claims]
@@ -17,8 +18,8 @@ def terminal_lines(document: Json) -> list[Line]:
     return [
         ("", {}),
         (header, {"bold": True}),
-        *((line, {}) for line in [*rows, "", *findings(document)]),
-        *((warning, {"yellow": True}) for warning in warnings(document)),
+        *((line, {}) for line in [*rows, "", *findings(report)]),
+        *((warning, {"yellow": True}) for warning in warnings(report)),
     ]
 
 

@@ -48,6 +48,9 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     units or constant values give an unbounded interval; NaN is an error.
     """
     statistic = _as_statistic(values)
+    if statistic.linear:  # By way of the inner one, so that a difference of rates keeps its exact interval.
+        inner, factor, shift = statistic.linear
+        return _moved(interval(replace(inner, inputs=statistic.inputs), clusters, seed=seed), factor, shift)
     samples, units = samples_of(statistic.inputs, clusters)
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), gradients = statistic.function([sample.mean[None] for sample in samples])
@@ -90,6 +93,23 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
         return f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
+
+
+def _moved(found: Interval, factor: float, shift: float) -> Interval:
+    def ends(*both: float) -> tuple[float, float]:
+        low, high = sorted(factor * end + shift for end in both)
+        return low, high
+
+    (low, high), inner = ends(found.low, found.high), found.bounds
+    return replace(
+        found,
+        estimate=factor * found.estimate + shift,
+        low=low,
+        high=high,
+        error=abs(factor) * found.error,
+        rounding=abs(factor) * found.rounding,
+        bounds=None if inner is None else lambda tail: ends(*inner(tail)),
+    )
 
 
 def _as_statistic(values: Any) -> Statistic:

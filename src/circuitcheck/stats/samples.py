@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -93,10 +93,57 @@ class Statistic:
     unit: str = ""
     denominators: tuple[int, ...] = ()
     """Inputs that are divided by."""
+    linear: tuple[Statistic, float, float] | None = None
+    """If this is another statistic times a factor plus a shift, those three."""
 
     def __repr__(self) -> str:
         methods = dict.fromkeys(getattr(source, "method", "") for source in self.inputs)
         return " ".join(filter(None, [f"<{self.label}.", *methods, "Pass it to interval() or to evidence>"]))
+
+    def __add__(self, number: float) -> Statistic:
+        return self._linear(1, _constant(number), f"{self.label} + {number:g}")
+
+    def __sub__(self, other: Statistic | float) -> Statistic:
+        if isinstance(other, Statistic):
+            return difference(self, other)
+        return self._linear(1, -_constant(other), f"{self.label} − {other:g}")
+
+    def __rsub__(self, number: float) -> Statistic:
+        return self._linear(-1, _constant(number), f"{number:g} − ({self.label})")
+
+    def __mul__(self, number: float) -> Statistic:
+        return self._linear(_constant(number), 0, f"{number:g} × ({self.label})")
+
+    def __truediv__(self, number: float) -> Statistic:
+        return self._linear(1 / _constant(number), 0, f"({self.label}) / {number:g}")
+
+    def __neg__(self) -> Statistic:
+        return self._linear(-1, 0, f"−({self.label})")
+
+    def _refuse(self, *others: object) -> NoReturn:
+        raise CircuitcheckError(f"{self.label} is no single number; pass it to evidence.above, or to interval()")
+
+    __radd__, __rmul__ = __add__, __mul__
+    __lt__ = __le__ = __gt__ = __ge__ = __float__ = __abs__ = __pow__ = __rtruediv__ = __bool__ = _refuse
+    __array_ufunc__ = None  # So that NumPy's numbers and measurements leave the operation to this class.
+
+    def _linear(self, factor: float, shift: float, label: str) -> Statistic:
+        if factor == 0:
+            raise CircuitcheckError(f"{label} is a constant")
+
+        def function(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+            value, gradients = self.function(means)
+            return factor * value + shift, [factor * gradient for gradient in gradients]
+
+        return replace(self, function=function, label=label, linear=(self, factor, shift))
+
+
+def _constant(number: Any) -> float:
+    if not isinstance(number, int | float | np.number) or not np.isfinite(number):
+        raise CircuitcheckError(
+            f"a ratio, difference or share combines with a plain number, not {number!r:.60}; see difference(a, b)"
+        )
+    return float(number)
 
 
 def mean(values: Any) -> Statistic:

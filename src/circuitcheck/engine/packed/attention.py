@@ -1,0 +1,113 @@
+"""Attention over a tree's rows. Queries go in small *tiles*, each with the rows that it may look at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from circuitcheck.engine.anatomy import Anatomy
+from circuitcheck.engine.packed.network import Layer
+from circuitcheck.engine.packed.tree import Tree
+from circuitcheck.engine.tensors import capped
+
+_QUERIES_PER_TILE = 16
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The rows that each tile of queries may attend to."""
+
+    rows: Tensor
+    """[tile × key]"""
+    mask: Tensor
+    """[tile, 1, 1, query, key], added to the scores."""
+
+    @classmethod
+    def of(cls, anatomy: Anatomy, seen: Sequence[Sequence[int]], size: int) -> Keys:
+        """`seen` lists the rows for each query, and `size` queries make a tile."""
+        tiles = []
+        for start in range(0, len(seen), size):
+            paths = seen[start : start + size]
+            keys, columns = np.unique(np.fromiter(chain.from_iterable(paths), np.int64), return_inverse=True)
+            tiles.append((keys, np.repeat(np.arange(size), [len(path) for path in paths]), columns))
+        table = np.zeros((len(tiles), max(len(keys) for keys, _, _ in tiles)), np.int64)
+        mask = np.full((len(tiles), 1, 1, size, table.shape[1]), -np.inf, np.float32)
+        for tile, (keys, queries, columns) in enumerate(tiles):
+            table[tile, : len(keys)] = keys
+            mask[tile, 0, 0, queries, columns] = 0
+        return cls(anatomy.indices(table.ravel()), anatomy.upload(mask))
+
+
+@dataclass(frozen=True)
+class Tiles:
+    own: Keys
+    earlier: Keys
+    """Rows before the first edit. They are the same in every variant, so they are never copied per variant."""
+    n_heads: int
+
+    @classmethod
+    def of(cls, anatomy: Anatomy, tree: Tree, queries: Sequence[int], window: int | None) -> Tiles:
+        count = math.ceil(len(queries) / max(_QUERIES_PER_TILE, max(tree.positions) // 2))
+        size = math.ceil(len(queries) / count)
+        padded = [*queries, *[queries[-1]] * (count * size - len(queries))]
+        own, earlier = zip(*(tree.visible(row, window) for row in padded), strict=True)
+        return cls(Keys.of(anatomy, own, size), Keys.of(anatomy, earlier, size), anatomy.n_heads)
+
+    def attend(self, layer: Layer, q: Tensor, k: Tensor, v: Tensor, earlier: tuple[Tensor, Tensor] | None) -> Tensor:
+        """Each is [variant, row, head × d_head]. `earlier` is the keys and values of the rows kept elsewhere."""
+        count, *_, size, _ = self.own.mask.shape
+        variants, queries = max(len(q), len(k), len(v)), q.shape[1]
+
+        def by_tile(x: Tensor) -> Tensor:
+            """To [tile, head, variant, row, d_head]."""
+            return x.unflatten(1, (count, -1)).unflatten(-1, (self.n_heads, -1)).permute(1, 3, 0, 2, 4)
+
+        def times(x: Tensor, y: Tensor) -> Tensor:
+            if y.shape[2] > 1:
+                return x @ y
+            return (x.flatten(2, 3) @ y[:, :, 0]).unflatten(2, (variants, size))  # One product for all variants.
+
+        def scores(keys: Keys, k: Tensor) -> Tensor:
+            products = times(q, by_tile(k.index_select(1, keys.rows)).contiguous().mT)
+            if layer.score_cap:
+                return keys.mask + capped(products * layer.score_scale, layer.score_cap)
+            return torch.add(keys.mask, products, alpha=layer.score_scale)
+
+        q = by_tile(functional.pad(q, (0, 0, 0, count * size - queries)).expand(variants, -1, -1)).contiguous()
+        sources = [(self.own, k, v), *([(self.earlier, *earlier)] if earlier and len(self.earlier.rows) else [])]
+        every = [scores(keys, k) for keys, k, _ in sources]
+        patterns = torch.cat(every, -1).softmax(-1).split([each.shape[-1] for each in every], -1)
+        z, *rest = (
+            times(pattern, by_tile(v.index_select(1, keys.rows)))
+            for pattern, (keys, _, v) in zip(patterns, sources, strict=True)
+        )
+        return sum(rest, z).permute(2, 0, 3, 1, 4).reshape(variants, count * size, -1)[:, :queries].contiguous()
+
+
+class LastPatterns:
+    """Attention from the last token of each path, which the tiles never hold in that form."""
+
+    def __init__(self, anatomy: Anatomy, paths: Sequence[Sequence[int]]) -> None:
+        lengths = [len(path) for path in paths]
+        self._shape = (len(paths), max(lengths), anatomy.n_heads)
+        self._rows = anatomy.indices(np.concatenate(paths))
+        self._path = anatomy.indices(np.repeat(np.arange(len(paths)), lengths))
+        self._position = anatomy.indices(np.concatenate([np.arange(length) for length in lengths]))
+        self._steps_back = anatomy.indices(np.concatenate([np.arange(length)[::-1] for length in lengths]))
+
+    def __call__(self, layer: Layer, queries: Tensor, keys: Tensor) -> Tensor:
+        """From [path, width] and [row, width] to [token, head]."""
+        products = queries.index_select(0, self._path).mul_(keys.index_select(0, self._rows))
+        found = capped(products.unflatten(-1, (self._shape[-1], -1)).sum(-1) * layer.score_scale, layer.score_cap)
+        if layer.window:
+            found = found.masked_fill(self._steps_back[:, None] >= layer.window, -torch.inf)
+        scores = found.new_full(self._shape, -torch.inf)
+        scores[self._path, self._position] = found
+        return scores.softmax(1)[self._path, self._position]

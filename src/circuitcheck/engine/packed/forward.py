@@ -1,0 +1,96 @@
+"""The forward pass, on one flat list of rows with no padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from circuitcheck.engine.anatomy import Anatomy
+from circuitcheck.engine.edits import ALL_ROWS
+from circuitcheck.engine.jobs import Site
+from circuitcheck.engine.packed.attention import Tiles
+from circuitcheck.engine.packed.network import Network
+from circuitcheck.engine.packed.tree import Tree
+from circuitcheck.engine.tensors import per_head
+from circuitcheck.engine.weights import Norm
+
+Tap = Callable[[Site, Tensor, Tensor | slice], Tensor]
+"""Sees each activation and the rows that it holds, and returns the one to go on with.
+
+Besides the engine's kinds it sees "queries" and "keys": "q" and "k" as attention uses them, normalised and rotated.
+"""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A tree, on the device."""
+
+    positions: Tensor
+    tiles: dict[int | None, Tiles]
+    """For each size of sliding window."""
+    last: Tensor | None
+    """Each prompt's last row, if nothing else is wanted from the last layer."""
+    last_tiles: Tiles | None
+    earlier: Mapping[Site, Tensor] = field(default_factory=dict)
+    """The "keys" and "v" of the rows that come before the tree's, which are not run again."""
+
+    @classmethod
+    def of(cls, anatomy: Anatomy, network: Network, tree: Tree, last: Sequence[int] = ()) -> Rows:
+        return cls(
+            positions=anatomy.indices(tree.positions),
+            tiles={window: Tiles.of(anatomy, tree, range(len(tree)), window) for window in network.windows},
+            last=anatomy.indices(last) if last else None,
+            last_tiles=Tiles.of(anatomy, tree, last, network.layers[-1].window) if last else None,
+        )
+
+
+def embed(network: Network, tokens: Tensor, rows: Rows) -> Tensor:
+    x = network.embedding[tokens] * network.embedding_scale
+    return (x if network.position_embedding is None else x + network.position_embedding[rows.positions])[None]
+
+
+def forward(network: Network, rows: Rows, x: Tensor, tap: Tap, start: int = 0, stop: int | None = None) -> Tensor:
+    """Run layers `start` to `stop`. If `rows.last` is set, only those rows leave the last layer."""
+    stop = len(network.layers) if stop is None else stop
+    rotations = {layer.rotary for layer in network.layers[start:stop]}
+    angles = {rotary: rotary(x, rows.positions[None]) for rotary in rotations if rotary}
+    held: Tensor | slice = ALL_ROWS
+    if start == stop and rows.last is not None:
+        x, held = x[:, rows.last], rows.last
+    for index, layer in enumerate(network.layers[start:stop], start):
+        tiles, width = rows.tiles[layer.window], len(layer.q.weight)
+        turn = angles[layer.rotary] if layer.rotary else None
+        earlier = (rows.earlier["keys", index], rows.earlier["v", index]) if rows.earlier else None
+
+        x = tap(("resid", index), x, held)
+        normed = layer.attention_norm(x)
+        k = tap(("k", index), per_head(layer.k(normed), network.n_heads, width), held)
+        v = tap(("v", index), per_head(layer.v(normed), network.n_heads, width), held)
+        k = tap(("keys", index), _ready_to_attend(network, k, layer.k_norm, turn), held)
+        if index == stop - 1 and rows.last is not None and rows.last_tiles:
+            held, tiles = rows.last, rows.last_tiles
+            x, normed, turn = x[:, held], normed[:, held], turn and (turn[0][:, held], turn[1][:, held])
+        q = tap(("q", index), layer.q(normed), held)
+        q = tap(("queries", index), _ready_to_attend(network, q, layer.q_norm, turn), held)
+        z = tap(("z", index), tiles.attend(layer, q, k, v, earlier), held)
+        attended = x + _normed(layer.o(z), layer.after_attention)
+        neurons = tap(("neuron", index), layer.neurons(x if network.parallel else attended), held)
+        x = attended + tap(("mlp", index), _normed(layer.down(neurons), layer.after_mlp), held)
+    return tap(("resid", stop), x, held)
+
+
+def _normed(x: Tensor, norm: Norm | None) -> Tensor:
+    return norm(x) if norm else x
+
+
+def _ready_to_attend(network: Network, x: Tensor, norm: Norm | None, turn: tuple[Tensor, Tensor] | None) -> Tensor:
+    heads = _normed(x.unflatten(-1, (network.n_heads, -1)), norm)
+    if turn:
+        cos, sin = (each[:, :, None] for each in turn)
+        turned, kept = heads[..., : cos.shape[-1]], heads[..., cos.shape[-1] :]
+        first, second = turned.chunk(2, -1)
+        heads = torch.cat([turned * cos + torch.cat([-second, first], -1) * sin, kept], -1)
+    return heads.flatten(-2)

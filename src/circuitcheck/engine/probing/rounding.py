@@ -1,0 +1,71 @@
+"""How far rounding moves a model's logits: the same text is run in two ways that round differently."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from circuitcheck.engine.anatomy import Anatomy
+from circuitcheck.engine.hooked.run import HookedRun
+from circuitcheck.engine.packed.forward import Rows, embed, forward
+from circuitcheck.engine.packed.run import PackedRun
+from circuitcheck.engine.packed.tree import Tree
+from circuitcheck.engine.tensors import map_tensors
+from circuitcheck.prompts.tokens import Tokens
+
+_WORDS_READ = 512
+# The probe is one text, and cannot see the rounding of the weights themselves.
+_MARGIN = 3
+
+
+def logit_rounding(hooked: HookedRun, packed: PackedRun | None, probe: Tokens) -> float:
+    """A bound on how far rounding moves a difference of two logits, in either run."""
+    anatomy = hooked.anatomy
+    if packed is None:
+        plain = hooked.record([probe], {anatomy.state}).values[anatomy.state][0]
+        spreads = [_spread(anatomy, plain, _jittered(hooked, probe))]
+    else:
+        ours, exact = packed.record([probe], {anatomy.state}).values[anatomy.state][0], _in_float64(packed, probe)
+        spreads = [_spread(anatomy, ours, exact), _spread(anatomy, hooked.bridge.last_states([probe]), exact[-1:])]
+    return _MARGIN * max(*spreads, 1e-12)
+
+
+def _spread(anatomy: Anatomy, states: Tensor, others: Tensor) -> float:
+    fine, unembedding = _finest(anatomy), anatomy.unembedding
+    words = unembedding.weight[:: max(len(unembedding.weight) // _WORDS_READ, 1)].to(fine)
+    return math.sqrt(2) * float(((states.to(fine) - others) @ words.T).std(-1).max()) * abs(unembedding.scale)
+
+
+def _in_float64(packed: PackedRun, probe: Tokens) -> Tensor:
+    anatomy, network, tree = packed.anatomy, packed.network, Tree()
+    tree.add(probe)
+    rows, fine = Rows.of(anatomy, network, tree), _finest(anatomy)
+    x = embed(network, anatomy.indices(probe), rows).to(fine)
+    for layer in network.layers:  # One at a time, so that memory does not grow.
+        alone = replace(network, layers=(map_tensors(layer, lambda tensor: tensor.to(fine)),))
+        x = forward(alone, rows, x, lambda site, value, held: value)
+    return map_tensors(network.final_norm, lambda tensor: tensor.to(fine))(x)[0]
+
+
+def _jittered(hooked: HookedRun, probe: Tokens) -> Tensor:
+    """Not every architecture runs in float64. Moving each layer's input by its last bit makes all else round anew."""
+    anatomy, generator, found = hooked.anatomy, torch.Generator().manual_seed(0), []
+
+    def jitter(activation: Tensor, hook: Any) -> Tensor:
+        signs = torch.randint(2, activation.shape, generator=generator).to(activation) * 2 - 1
+        return activation * (1 + signs * torch.finfo(activation.dtype).eps)
+
+    points = [name for name in hooked.bridge.points if name == "embed.hook_out" or _is_a_layers_input(name)]
+    keep = (hooked.bridge.point(anatomy.state), lambda activation, hook: found.append(activation[0]))
+    hooked.bridge.last_states([probe], [*((name, jitter) for name in points), keep])
+    return found[0].to(anatomy.device)
+
+
+def _is_a_layers_input(name: str) -> bool:
+    return name.startswith("blocks.") and name.split(".")[2:] == ["hook_in"]
+
+
+def _finest(anatomy: Anatomy) -> torch.dtype:
+    return torch.float32 if anatomy.device.type == "mps" else torch.float64

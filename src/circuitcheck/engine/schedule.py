@@ -1,0 +1,86 @@
+"""Getting a request done: in pieces that are each stored, in batches that fit the memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import Any, TextIO, TypeVar
+
+import numpy as np
+import torch
+from cachetools import LRUCache
+from torch import Tensor
+from tqdm.auto import tqdm
+
+from circuitcheck.core.errors import ModelError
+from circuitcheck.engine.devices import batch_rows, matmul_precision
+from circuitcheck.engine.jobs import Case
+from circuitcheck.engine.run import Run, Workspace, split_evenly
+from circuitcheck.engine.store import Store, digest
+from circuitcheck.engine.tensors import widened
+
+_KEPT_BYTES = 128_000_000
+# Tokens × variants in one stored piece: some seconds of work, which is the most that an interruption loses.
+_PIECE = {"cpu": 40_000, "cuda": 1_000_000}
+
+Compute = Callable[[Workspace, Sequence[Case]], Tensor]
+T = TypeVar("T")
+
+
+class Scheduler:
+    def __init__(self, run: Run, identity: str, precision: str, store: Store, untrained: int | None = None) -> None:
+        """`identity` must change whenever the model's outputs could. `untrained` is a seed for random weights."""
+        self._run, self._untrained, self._identity = run, untrained, digest(identity, run.name, untrained)
+        self._precision, self._store = precision, store
+        self._kept: LRUCache[str, Any] = LRUCache(_KEPT_BYTES, getsizeof=lambda kept: kept.nbytes)
+        self.rows: int | None = None
+
+    def measure(
+        self, request: object, cases: Sequence[Case], compute: Compute, cost: int, progress: TextIO | None
+    ) -> np.ndarray:
+        """[case, ...]. `request` identifies `compute` in the store; if it is None, nothing is stored."""
+        # Sorting brings like prompts together, and makes the result independent of the order they came in.
+        bucket = self._run.bucket
+        order = sorted(range(len(cases)), key=lambda at: (bucket(cases[at].tokens), cases[at].pools, cases[at]))
+        limit = _PIECE.get(self._run.anatomy.device.type, _PIECE["cpu"])
+        found = []
+        with tqdm(total=len(cases), unit="prompt", delay=2, leave=False, disable=None, file=progress) as bar:
+            for some in split_evenly([len(cases[at].tokens) * max(cost, 4) for at in order], limit):
+                order[some] = sorted(order[some], key=lambda at: (bucket(cases[at].tokens), cases[at]))
+                piece = [cases[at] for at in order[some]]
+                run = partial(self._fitting_memory, compute, piece, bar.update)
+                key = digest(self._identity, request, [case._replace(number=0) for case in piece])
+                found.append(self._store.get(key, run) if request else run())
+                bar.n = some.stop
+        return np.concatenate(found)[np.argsort(order)]
+
+    def once(self, key: object, compute: Callable[[], T]) -> T:
+        """Keep a pass's result on the device, so that another metric or another claim does not repeat it."""
+        name = digest(key)
+        if name in self._kept:
+            return self._kept[name]
+        result = compute()
+        if self._kept.getsizeof(result) <= _KEPT_BYTES:
+            self._kept[name] = result
+        return result
+
+    @cached_property
+    def _serving(self) -> Run:
+        """Random weights are drawn only if some piece is not in the store."""
+        return self._run if self._untrained is None else self._run.randomised(self._untrained)
+
+    def _fitting_memory(self, compute: Compute, piece: Sequence[Case], advance: Callable[[int], object]) -> np.ndarray:
+        run = self._serving
+        self.rows = self.rows or batch_rows(run.anatomy)
+        while True:
+            try:
+                with torch.no_grad(), matmul_precision(run.anatomy.device, self._precision):
+                    return widened(compute(Workspace(run, self.rows, advance), piece).cpu()).numpy()
+            except torch.OutOfMemoryError:
+                if self.rows == 1:
+                    raise ModelError(
+                        f"{run.anatomy.device} has too little free memory to run even one prompt"
+                    ) from None
+            self.rows //= 2
+            self._kept.clear()
+            torch.cuda.empty_cache()

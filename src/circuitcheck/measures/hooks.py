@@ -1,0 +1,57 @@
+"""What a user's hook may ask of the batch that it sees."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+
+from circuitcheck.core.circuit import Roles, role_names
+from circuitcheck.core.interventions import Hook
+from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.engine.jobs import Case, UserHook
+from circuitcheck.prompts.tokens import Tokens
+
+Locate = Callable[[tuple[str, ...]], list[Tokens]]
+"""From roles to their positions in each of all the prompts."""
+
+
+class Batch:
+    """The prompts along an activation's first axis. They all have one length."""
+
+    def __init__(self, prompts: PromptSet, cases: Sequence[Case], locate: Locate) -> None:
+        self.indices = [case.number for case in cases]
+        """Their places among the measured prompts."""
+        self.tokens = np.array([case.tokens for case in cases])
+        """[prompt, position]: those being run, which are the twins' in a restoring patch."""
+        self._all, self._locate = prompts, locate
+
+    @cached_property
+    def prompts(self) -> PromptSet:
+        return self._all.take(self.indices)
+
+    def at(self, roles: Roles) -> np.ndarray:
+        """[prompt, position]: true at the roles' tokens, as in `activation[batch.at("subject")] = 0`."""
+        located, mask = self._locate(role_names(roles)), np.zeros(self.tokens.shape, bool)
+        for row, index in enumerate(self.indices):
+            mask[row, located[index]] = True
+        return mask
+
+
+def bound(own: Hook, prompts: PromptSet, locate: Locate) -> UserHook:
+    locate, wants_batch = cache(locate), _requires_batch(own.function)
+
+    def call(activation: Any, point: Any, cases: Sequence[Case]) -> Any:
+        extra = {"batch": Batch(prompts, cases, locate)} if wants_batch else {}
+        return own.function(activation, hook=point, **extra)
+
+    return UserHook(own.name, call)
+
+
+def _requires_batch(function: Callable[..., Any]) -> bool:
+    """A parameter of that name with a default, as `partial` gives it, is the user's own."""
+    parameter = inspect.signature(function).parameters.get("batch")
+    return parameter is not None and parameter.default is parameter.empty
