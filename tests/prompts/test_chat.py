@@ -48,6 +48,7 @@ def written(tokeniser, tokens):
 def test_a_prompt_starts_as_its_own_tokenizer_starts_it_unless_asked(family, options, usual):
     own, prompts = tokeniser(family, **options), cc.load_prompts([{"prompt": "Ann", **ANSWERS}])
     assert written(own, *own.prompts(prompts)) == usual
+    assert prompts.bos  # Claims ask this to tell the usual prompts from those of `with_bos(False)`.
     assert written(own, *own.prompts(prompts.with_bos(False))) == "Ann"
     if "bos_token" in options:
         with pytest.raises(cc.PromptError, match="item 1: BOS was asked for, but this model has no such token"):
@@ -108,7 +109,7 @@ def test_beside_a_prompt_column_those_names_are_plain_labels():
 WORDS = st.lists(st.sampled_from(["saw", "here", "user", "assistant", "is", "\n", "é"]), max_size=3).map(" ".join)
 
 
-@given(before=WORDS, after=WORDS, system=WORDS, bos=st.sampled_from([None, False]))
+@given(before=WORDS, after=WORDS, system=WORDS, bos=st.sampled_from(["auto", False]))
 def test_a_role_is_found_in_the_message_and_never_in_the_template(before, after, system, bos):
     own = tokeniser(chat_template=TEMPLATE)
     row = {"system": system, "user": f"{before} Ann {after}", "who": "Ann", **ANSWERS}

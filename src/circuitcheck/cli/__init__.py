@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             from circuitcheck.cli.preview import preview
 
             for line in preview(
-                options.file, options.model, options.device, False if options.no_bos else None, options.chat
+                options.file, options.model, options.device, False if options.no_bos else "auto", options.chat
             ):
                 print(line, flush=True)
     except (CircuitcheckError, OSError) as error:

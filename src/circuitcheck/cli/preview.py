@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from circuitcheck.core.prompt import show_answers
+from circuitcheck.core.prompt_set import Bos
 from circuitcheck.engine.loading import load_model
 from circuitcheck.measures.predictions import accuracy, logit_diff, prob_diff
 from circuitcheck.prompts.load import load_prompts
@@ -13,7 +14,7 @@ from circuitcheck.stats.intervals import interval
 _SHOWN = 3
 
 
-def preview(file: Path, model_name: str, device: str | None, bos: bool | None, chat: bool) -> Iterator[str]:
+def preview(file: Path, model_name: str, device: str | None, bos: Bos, chat: bool) -> Iterator[str]:
     prompts = load_prompts(file, bos=bos, chat=chat)
     first = prompts[0]
     optional = [name for name in ("corrupted", "cluster") if any(getattr(row, name) for row in prompts)]
@@ -27,7 +28,7 @@ def preview(file: Path, model_name: str, device: str | None, bos: bool | None, c
     answers = [
         [show_answers(tuple(map(tokeniser.decode, side))) for side in pair] for pair in tokeniser.answers(prompts)
     ]
-    start = "BOS prepended" if bos is None and tokeniser.start else "no BOS"
+    start = "BOS prepended" if bos and tokeniser.start else "no BOS"
     yield f"\nTokens ({'in the chat template' if first.speakers else start}):"
     for tokens, (correct, incorrect) in zip(tokeniser.prompts(prompts)[:_SHOWN], answers, strict=False):
         yield f"  {[tokeniser.decode(token) for token in tokens]} -> {correct!r}, not {incorrect!r}"

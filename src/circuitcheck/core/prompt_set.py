@@ -6,7 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from circuitcheck.core.design import Design
 from circuitcheck.core.errors import PromptError
@@ -17,13 +17,15 @@ from circuitcheck.core.prompt import Prompt, gist, show_answers
 if TYPE_CHECKING:
     import pandas as pd
 
+Bos = bool | Literal["auto"]
+"""Whether prompts start with the BOS token. With "auto" they start as the model's usually do."""
+
 
 @dataclass(frozen=True)
 class PromptSet:
     rows: tuple[Prompt, ...]
     name: str
-    bos: bool | None = None
-    """None is the model's own habit: see `Tokeniser.start`."""
+    bos: Bos = "auto"
     breakdown: str | None = None
     """A column whose groups the report also shows one by one."""
     dropped: int = 0
@@ -34,6 +36,8 @@ class PromptSet:
     def __post_init__(self) -> None:
         if not self.rows:
             raise PromptError(f"{self.name}: no prompts")
+        if self.bos not in (True, False, "auto"):
+            raise PromptError(f"{self.name}: bos must be True, False or 'auto', found {self.bos!r}")
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -100,7 +104,7 @@ class PromptSet:
     def named(self, name: str) -> PromptSet:
         return replace(self, name=name)
 
-    def with_bos(self, bos: bool | None) -> PromptSet:
+    def with_bos(self, bos: Bos) -> PromptSet:
         return replace(self, bos=bos)
 
     def sampling(self, *factors: str) -> PromptSet:

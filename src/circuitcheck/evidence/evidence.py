@@ -207,7 +207,7 @@ def _facts(source: Measurement, bos_varies: bool) -> SetFacts:
 
 def _has_bos(source: Measurement) -> bool:
     asked = source.prompts.bos
-    return all(stamp.bos for stamp in source.origin.models) if asked is None else asked
+    return all(stamp.bos for stamp in source.origin.models) if asked == "auto" else bool(asked)
 
 
 def _fingerprint(source: Measurement) -> str:

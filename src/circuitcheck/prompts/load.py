@@ -12,7 +12,7 @@ from typing import Any
 
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import BETWEEN_MESSAGES, Answer, Level, Prompt, as_it_looks, column_key
-from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.core.prompt_set import Bos, PromptSet
 from circuitcheck.prompts.columns import MEANING, NAMES, is_header
 from circuitcheck.prompts.messages import CHAT_COLUMNS, Message, is_listed, listed_messages, take_messages
 from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
@@ -33,7 +33,7 @@ def load_prompts(
     source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
     *,
     answers: AnswerRule | None = None,
-    bos: bool | None = None,
+    bos: Bos = "auto",
     chat: bool = False,
     breakdown: str | None = None,
     name: str | None = None,

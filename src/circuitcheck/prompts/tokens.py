@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import Answer, Prompt
-from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.core.prompt_set import Bos, PromptSet
 from circuitcheck.prompts.chat import ChatTemplate, Span
 
 Tokens = tuple[int, ...]
@@ -122,16 +122,15 @@ class Tokeniser:
             self._ids.update(zip(some, map(tuple, encoded["input_ids"]), strict=True))
             self._spans.update(zip(some, encoded["offset_mapping"], strict=True))
 
-    def _sequence(self, row: Prompt, text: str, bos: bool | None) -> Tokens:
-        tokens = self._ids[self._written(row, text)]
-        start = (self.start or self._bos) if bos else self.start
-        if bos and not start:
+    def _sequence(self, row: Prompt, text: str, bos: Bos) -> Tokens:
+        tokens, start = self._ids[self._written(row, text)], self.start
+        if bos == "auto":
+            bos = not row.speakers or tokens[: len(start)] == start  # A chat template writes its own start.
+        elif bos and not (start := start or self._bos):
             raise PromptError(f"{row.place}: BOS was asked for, but this model has no such token")
-        is_there = tokens[: len(start)] == start
-        # A chat template writes its own start, if the model wants one.
-        if not is_there and (bos or (bos is None and not row.speakers)):
-            tokens = (*start, *tokens)
-        elif is_there and bos is False and row.speakers:
+        if tokens[: len(start)] != start:
+            tokens = (*start, *tokens) if bos else tokens
+        elif row.speakers and not bos:
             tokens = tokens[len(start) :]
         if len(tokens) > self._context:
             raise PromptError(f"{row.place}: the prompt has {len(tokens)} tokens; the model reads {self._context}")
