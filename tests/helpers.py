@@ -13,6 +13,8 @@ _GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
 _GEMMA = _GROUPED | {"head_dim": 12, "sliding_window": 4, "query_pre_attn_scalar": 7}
 _MIXED_LAYERS = {"layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
 _LATENT = {"kv_lora_rank": 8, "q_lora_rank": 8, "qk_rope_head_dim": 4, "qk_nope_head_dim": 4, "v_head_dim": 8}
+_SHARED_KEYS = {"layer_types": ["sliding_attention", "full_attention"] * 2, "num_kv_shared_layers": 2}
+_SHARED_KEYS |= {"vocab_size_per_layer_input": 400, "hidden_size_per_layer_input": 8}
 # Windows are shorter than the prompts, and caps are low enough to bite.
 _CONFIGS = {
     "gpt2": ("gpt2", {}),
@@ -38,6 +40,7 @@ _CONFIGS = {
     "lfm2": ("lfm2", _GROUPED | {"full_attn_idxs": [0, 2]}),
     "gpt-oss": ("gpt_oss", _GROUPED | _MIXED_LAYERS | {"num_local_experts": 4, "head_dim": 8}),
     "deepseek": ("deepseek_v3", _LATENT | {"intermediate_size": 48, "num_key_value_heads": 4}),
+    "gemma4": ("gemma4_text", _GROUPED | _SHARED_KEYS | {"head_dim": 8, "global_head_dim": 8, "num_hidden_layers": 4}),
     "post-norm": ("openai-gpt", {}),
     "mamba": ("mamba", {}),
     "bert": ("bert", {"intermediate_size": 48}),

@@ -222,6 +222,7 @@ def test_a_model_with_no_attention_is_still_scored(load, mixed):
         ("olmo2", lambda m, p: cc.patch_heads(m, p, "L1H0.q"), "L1H0.q has no meaning.*normalised across heads"),
         ("deepseek", lambda m, p: cc.patch_heads(m, p, "L1H0.v"), "L1H0.v has no meaning"),
         ("deepseek", lambda m, p: cc.ov_effect(m, p, "L1H0", "last"), "OV effect by source has no meaning"),
+        ("gemma4", lambda m, p: cc.patch_heads(m, p, "L1H0.k"), "L1H0.k has no meaning.*are shared"),
         ("post-norm", cc.head_attribution, "DLA has no meaning on this openai-gpt.*sum of what its layers write"),
         ("post-norm", lambda m, p: cc.patch_heads(m, p, to="logits"), "path patching has no meaning"),
         ("gpt-oss", cc.head_attribution, "DLA with folded value biases.*a sink.*value_biases='raw'"),
@@ -236,7 +237,7 @@ def test_what_has_no_meaning_is_refused_by_name(load, some, kind, measure, messa
         measure(load(f"{kind}/hooked", "folded")[0], some)
 
 
-@pytest.mark.parametrize("kind", ["gpt-oss", "deepseek", "post-norm"])
+@pytest.mark.parametrize("kind", ["gpt-oss", "deepseek", "gemma4", "post-norm"])
 def test_what_is_not_refused_on_those_is_exact(load, some, kind):
     model, plain = load(f"{kind}/hooked")
     expected = [plain.logit_diff(row, [plain.setting((1, "z", 2), 0)]) for row in some]

@@ -82,6 +82,7 @@ def test_a_bridge_is_copied_too(tiny_folder, mixed, kind):
     assert model.weights == saved.weights
     halve = cc.hook("blocks.0.hook_mlp_out", lambda x, hook: x / 2)
     assert_close(cc.logit_diff(model, mixed, EDIT + halve), cc.logit_diff(saved, mixed, EDIT + halve), 1e-6)
+    assert_close(cc.logit_diff(cc.load_model(own, precision="float64"), mixed, EDIT), cc.logit_diff(saved, mixed, EDIT))
     own.add_hook("blocks.0.attn.hook_z", lambda z, hook: z * 0)
     with pytest.raises(cc.ModelError, match="has a hook attached"):
         cc.load_model(own)
@@ -93,6 +94,18 @@ def test_a_bridge_with_processed_weights_gives_the_same_numbers(tiny_folder, tin
     assert_close(cc.head_attribution(model, mixed), cc.head_attribution(tiny, mixed))
     with pytest.raises(cc.ModelError, match="folded already"):
         cc.load_model(tiny_oracle.bridge, value_biases="raw")
+
+
+@pytest.mark.parametrize(("family", "text", "run"), [("gemma3", "gemma3", "packed"), ("mistral3", "mistral", "hooked")])
+def test_a_decoder_that_comes_with_a_vision_tower(tmp_path, mixed, family, text, run):
+    vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    decoder = tiny_model(text, tie_word_embeddings=True)
+    config = transformers.AutoConfig.for_model(family, text_config=decoder.config.to_dict(), vision_config=vision)
+    own = transformers.AutoModelForImageTextToText.from_config(config)
+    own.model.language_model.load_state_dict(decoder.model.state_dict())
+    own.save_pretrained(tmp_path)
+    model = cc.load_model(tmp_path, tokenizer=tiny_tokenizer(True), run=run)
+    assert_close(cc.logit_diff(model, mixed, EDIT), ablated(Plain(decoder, tiny_tokenizer()), mixed))
 
 
 def test_accelerate_may_place_the_model(tiny_folder, mixed):
@@ -151,7 +164,7 @@ def test_a_folder_without_a_tokenizer_needs_one(tmp_path, tiny, mixed):
     [
         ({"model_type": "t5"}, "'t5', which is not a causal decoder"),
         ({"model_type": "bart", "is_encoder_decoder": True}, "not a causal decoder"),
-        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "'mine' needs its own code"),
+        ({"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}, "needs code of its own"),
         ({"model_type": "llama", "quantization_config": {"bits": 4}}, "quantised"),
         ({"model_type": "gpt2", "auto_map": {"AutoModelForCausalLM": "mine.Model"}}, "no file named model.safetensors"),
     ],

@@ -129,7 +129,7 @@ class Model:
         self._schedulers: dict[str, Scheduler] = {}
 
     def _checksum_of_everything(self) -> str:
-        return _checksum([*self._bridge.parameters(), *self._bridge.original_model.buffers()])
+        return _checksum(self._bridge.original_model.state_dict().values())
 
 
 def _checksum(tensors: Iterable[Tensor]) -> str:

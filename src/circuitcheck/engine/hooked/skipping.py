@@ -61,7 +61,7 @@ class Skipper:
         try:
             with self.starting_at(layer):
                 return matches(self._bridge.last_states([self._probe], [put_in]), whole)
-        except (AttributeError, LookupError, TypeError, ValueError):  # The model missed what a skipped layer gives it.
+        except Exception:  # Each family fails in its own way when it misses what a skipped layer would give it.
             return False
 
 

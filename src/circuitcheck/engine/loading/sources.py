@@ -13,12 +13,23 @@ from huggingface_hub import try_to_load_from_cache
 from transformer_lens.factories.architecture_adapter_factory import SUPPORTED_ARCHITECTURES
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+)
+from transformers.models.auto import modeling_auto
 
 from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.tensors import copied
 
+# The second is for decoders that come with a vision tower, such as Mistral 3.
+_LOADERS = {
+    AutoModelForCausalLM: modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    AutoModelForImageTextToText: modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
+}
 _CAUSES = {
     hub_errors.GatedRepoError: "it is gated; accept its terms on the hub, then log in with `hf auth login`",
     hub_errors.RevisionNotFoundError: "the hub has no such revision of it",
@@ -46,11 +57,11 @@ def from_name(
     path = name if is_folder else resolve_model_alias(name) or name
     with _explained(name):
         # Read as plain JSON first, so that a refusal comes before any weights are fetched or any code is run.
-        _check_config(name, PreTrainedConfig.get_config_dict(path, revision=revision)[0])
+        loader = _loader(name, PreTrainedConfig.get_config_dict(path, revision=revision)[0])
         snapshot = None if is_folder else _snapshot(path, revision)
         revision = None if is_folder else snapshot.name if snapshot else revision
         tokenizer = _own_tokenizer(path, revision) if tokenizer is None else tokenizer
-        model, loading = AutoModelForCausalLM.from_pretrained(
+        model, loading = loader.from_pretrained(
             path,
             revision=revision,
             dtype=dtype,
@@ -107,18 +118,19 @@ def architecture_of(name: str, model: Any) -> str:
     return known[0]
 
 
-def _check_config(name: str, config: dict[str, Any]) -> None:
+def _loader(name: str, config: dict[str, Any]) -> Any:
     kind = config.get("model_type")
+    loaders = [loader for loader, classes in _LOADERS.items() if classes.get(kind) in SUPPORTED_ARCHITECTURES]
     if not config:
         problem = "it has no config.json; for an adapter, pass the PeftModel itself"
-    elif config.get("is_encoder_decoder") or MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.get(kind) not in SUPPORTED_ARCHITECTURES:
+    elif not loaders and ("auto_map" in config or kind is None):
+        problem = "it needs code of its own, which is never run; load it yourself, and pass the model or its bridge"
+    elif not loaders or config.get("is_encoder_decoder"):
         problem = f"its architecture is {kind!r}, which is not a causal decoder that TransformerLens loads"
-        if "auto_map" in config:
-            problem = f"its architecture {kind!r} needs its own code, which is never run; load it yourself and pass it"
     elif config.get("quantization_config"):
         problem = "its weights are quantised"
     else:
-        return
+        return loaders[0]
     raise ModelError(f"cannot load the model {name!r}: {problem}")
 
 

@@ -78,11 +78,14 @@ def _placed(
         )
     if device and getattr(model, "hf_device_map", None) and len({each.device for each in model.parameters()}) > 1:
         raise ModelError(f"{source.name} is spread over several devices already; leave out device=")
-    # Parameters only: rotary frequencies are buffers, and stay in float32.
-    for parameter in model.parameters():
+    if isinstance(model, TransformerBridge):
+        for target in filter(None, (dtype, device)):
+            model.to(target, print_details=False)
+        return source
+    for parameter in model.parameters():  # Not `model.to(dtype)`, which would round the rotary frequencies too.
         parameter.data, parameter.grad = parameter.data.to(dtype), None
     if device:
-        model.to(device, **({"print_details": False} if isinstance(model, TransformerBridge) else {}))
+        model.to(device)
     return source
 
 

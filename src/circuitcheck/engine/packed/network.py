@@ -94,7 +94,7 @@ def read_network(bridge: Any, anatomy: Anatomy) -> Network:
         layers=tuple(map(partial(_read_layer, anatomy, config), range(anatomy.n_layers), bridge.blocks, rotaries)),
         final_norm=_known(anatomy.final_norm),
         unembedding=anatomy.unembedding,
-        embedding_scale=float(getattr(embed, "embed_scale", 1)),
+        embedding_scale=float(torch.as_tensor(getattr(embed, "embed_scale", 1)).to(anatomy.dtype)),
         n_heads=anatomy.n_heads,
         parallel=bool(bridge.cfg.parallel_attn_mlp),
     )

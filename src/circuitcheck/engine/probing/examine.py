@@ -47,7 +47,7 @@ def examine(bridge: Bridge, probe: Tokens, name: str, precision: str) -> Anatomy
         if sublayer not in bridge.blocks[layer].submodules
     }
     return Anatomy(
-        family=getattr(found.config, "model_type", "TransformerLens"),
+        family=getattr(found.config, "model_type", "native"),
         n_layers=len(layers),
         n_heads=found.n_heads,
         unembedding=unembedding,
@@ -119,8 +119,10 @@ class _Examination:
             elif pattern is not None:  # This layer has another number of heads.
                 del found["z", layer]
         for kind in HEAD_INPUTS:
-            sites = {(kind, at): width for at in heads if ("z", at) in found and (width := self._width((kind, at)))}
-            found |= sites if sites and self._acts_alone(min(sites)) else {}
+            sites = {(kind, layer): self._width((kind, layer)) or 0 for layer in heads if ("z", layer) in found}
+            # A layer without keys or values of its own uses another's, so there an edit would reach it too.
+            if sites and all(sites.values()) and self._acts_alone(min(sites)):
+                found |= sites
         return found
 
     def reader(self, site: Site) -> Reader | None:
