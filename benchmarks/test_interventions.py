@@ -9,7 +9,7 @@ import torch
 from peers import PEERS, batches, gathered
 
 import circuitcheck as cc
-from circuitcheck.measures.circuits import random_head_sets
+from circuitcheck.measures.chance import random_head_sets
 from circuitcheck.measures.predictions import measure_each
 from fixtures.ioi import IOI_CIRCUIT
 from fixtures.prompt_sets import prompt_set

@@ -10,6 +10,7 @@ from helpers import ARCHITECTURES, ROWS, save_tiny_model
 from huggingface_hub.constants import HF_HOME
 from hypothesis import settings
 from oracle import Oracle
+from plain import Plain
 
 # Imported now because pytester forgets the modules that a run inside it imports, and some cannot be imported twice.
 import circuitcheck.engine.loading.steps
@@ -104,3 +105,14 @@ def project(pytester, tiny_folder, tiny, monkeypatch):
             return {result["claim"]: result["verdict"] for result in self.report()["results"]}
 
     return Project()
+
+
+@pytest.fixture(
+    scope="session", params=["gpt2/packed", "gemma2/packed", "gemma2/hooked", "bloom/hooked", "GPT-2 Small"]
+)
+def both(request, tiny_folder):
+    """A model on one of the runs, and the same under plain transformers hooks."""
+    if request.param == "GPT-2 Small":
+        return request.getfixturevalue("gpt2"), Plain("openai-community/gpt2")
+    kind, run = request.param.split("/")
+    return load_model(tiny_folder(kind), device="cpu", run=run), Plain(tiny_folder(kind))

@@ -1,18 +1,19 @@
 """Everything that `from circuitcheck import ...` offers."""
 
 from circuitcheck.core.circuit import Circuit
+from circuitcheck.core.directions import Direction
 from circuitcheck.core.errors import CircuitcheckError, ModelError, PromptError
-from circuitcheck.core.interventions import METHODS, ablate, hook, only, patch
+from circuitcheck.core.interventions import METHODS, ablate, hook, only, patch, steer
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.parts import parse_parts
 from circuitcheck.core.prompt import Prompt
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.engine.loading import load_model
 from circuitcheck.evidence.evidence import Evidence
-from circuitcheck.evidence.figures import head_map, heatmap, interval_chart
+from circuitcheck.evidence.figures import head_map, heatmap, interval_chart, trace_map
+from circuitcheck.measures.chance import chance
 from circuitcheck.measures.circuits import (
     ablation_effect,
-    chance,
     discover,
     minimality,
     necessity,
@@ -22,8 +23,17 @@ from circuitcheck.measures.circuits import (
 )
 from circuitcheck.measures.grids import Grid, ablation_grid, bos_grid, grid, patching_grid, score_grid
 from circuitcheck.measures.heads import attention, attention_map, head_attribution, ov_effect, source_attribution
-from circuitcheck.measures.patching import patch_effect, patch_heads, patch_mlps, patch_receivers, screen
-from circuitcheck.measures.predictions import accuracy, drop_unpatchable, logit_diff, measure, prob_diff, top_token
+from circuitcheck.measures.patching import patch_effect, patch_heads, patch_mlps, patch_receivers, screen, trace
+from circuitcheck.measures.predictions import (
+    accuracy,
+    drop_unpatchable,
+    log_prob,
+    logit_diff,
+    measure,
+    prob_diff,
+    top_token,
+)
+from circuitcheck.measures.stream import activations, fit_direction, logit_lens
 from circuitcheck.prompts.load import load_prompts
 from circuitcheck.stats.intervals import Interval, interval
 from circuitcheck.stats.samples import difference, ratio, subsample_means, top_share
@@ -32,6 +42,7 @@ __all__ = [
     "METHODS",
     "Circuit",
     "CircuitcheckError",
+    "Direction",
     "Evidence",
     "Grid",
     "Interval",
@@ -44,6 +55,7 @@ __all__ = [
     "ablation_effect",
     "ablation_grid",
     "accuracy",
+    "activations",
     "attention",
     "attention_map",
     "bos_grid",
@@ -51,6 +63,7 @@ __all__ = [
     "difference",
     "discover",
     "drop_unpatchable",
+    "fit_direction",
     "grid",
     "head_attribution",
     "head_map",
@@ -60,7 +73,9 @@ __all__ = [
     "interval_chart",
     "load_model",
     "load_prompts",
+    "log_prob",
     "logit_diff",
+    "logit_lens",
     "measure",
     "minimality",
     "necessity",
@@ -79,9 +94,12 @@ __all__ = [
     "score_grid",
     "screen",
     "source_attribution",
+    "steer",
     "subsample_means",
     "sufficiency",
     "top_share",
     "top_token",
+    "trace",
+    "trace_map",
     "untrained_logit_diff",
 ]

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import circuitcheck as cc
 from circuitcheck.core.origins import Journal, keeping
-from circuitcheck.measures.circuits import Chance
+from circuitcheck.measures.chance import Chance
 
 PROMPTS = cc.load_prompts({"prompt": f"p{i}", "correct": "a", "incorrect": "b", "cluster": i // 2} for i in range(12))
 VALUES = np.random.default_rng(0).normal(size=(12, 12, 12))

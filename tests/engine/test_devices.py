@@ -82,7 +82,7 @@ def test_the_engine_never_reads_from_the_device(tiny, mixed, edit):
     cases, job = asked.cases, asked.job
     means = edited.pool_means(space, job.pools, job.sites("mean")) if job.pools else Means()
     states = edited.edited_states(space, cases, job, means)
-    assert {score(space.run.anatomy, states, cases).shape[:2] for score in SCORES.values()} == {(10, 2)}
+    assert {score(space.run.anatomy, states, cases).shape[:2] for score in SCORES.values()} == {(10, 2), (10, 1)}
     assert readings.survey(space, cases).written.shape == (10, 3, 4)
 
 

@@ -295,7 +295,7 @@ def test_a_role_that_has_shifted_in_the_twin_is_refused(gpt2):
         lambda: cc.patch_heads(gpt2, prompts, "L0H0", at="verb"),
         lambda: cc.sufficiency(gpt2, prompts, {"verb+1": "L0H0"}, "corrupt"),
     ):
-        with pytest.raises(cc.PromptError, match=r"item 1: the words around 'verb.*other tokens.*drop_unpatchable"):
+        with pytest.raises(cc.PromptError, match=r"item 1: the words around 'verb.*cannot be found.*drop_unpatchable"):
             measure()
     assert len(cc.patch_heads(gpt2, prompts, "L11H0", at="last")) == 3
     assert cc.drop_unpatchable(gpt2, prompts, at="verb").texts == prompts.texts[1:]

@@ -8,7 +8,7 @@ from helpers import assert_close
 
 import circuitcheck as cc
 from circuitcheck.evidence.results import Flip
-from circuitcheck.measures.circuits import random_head_sets
+from circuitcheck.measures.chance import random_head_sets
 
 SPREAD = np.linspace(-0.1, 0.1, 10)
 

@@ -123,7 +123,7 @@ def test_a_reply_starts_with_a_space_only_if_the_template_writes_one():
     prompts = cc.load_prompts([{"user": "Ann saw", "correct": "Ann", "incorrect": "Tom"}])
     for template, expected in ((TEMPLATE, "Ann"), (SPACED, " Ann")):
         own = tokeniser(chat_template=template)
-        assert written(own, own.answers(prompts)[0].correct) == expected
+        assert written(own, own.continuations(prompts)[0].correct[0]) == expected
 
 
 @pytest.mark.parametrize(

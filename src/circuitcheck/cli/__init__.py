@@ -21,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     prompts.add_argument("--device", help="cpu, cuda or cuda:N (default: cuda when present)")
     prompts.add_argument("--no-bos", action="store_true", help="do not prepend the BOS token")
     prompts.add_argument("--chat", action="store_true", help="put each prompt in the model's chat template")
+    prompts.add_argument("--column", action="append", default=[], metavar="OURS=FIELD", help="as in correct=target.str")
     options = parser.parse_args(argv)
 
     try:
@@ -32,7 +33,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             from circuitcheck.cli.preview import preview
 
             for line in preview(
-                options.file, options.model, options.device, False if options.no_bos else "auto", options.chat
+                options.file,
+                options.model,
+                options.device,
+                False if options.no_bos else "auto",
+                options.chat,
+                options.column,
             ):
                 print(line, flush=True)
     except (CircuitcheckError, OSError) as error:

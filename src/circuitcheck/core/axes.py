@@ -37,6 +37,8 @@ def layer_name(layer: int) -> str:
 def axis_names(names: Sequence[str], shape: Shape) -> list[str]:
     if len(shape) == 2 and (parts := _by_layer(names, shape)):
         return ["layer", "neuron" if parts[0].kind == "neuron" else "head"]
+    if len(shape) == 2 and _by_role(names, shape):
+        return ["layer", "role"]
     if len(shape) == 1 and names:
         return ["layer" if all(name.startswith("layer ") for name in names) else "part"]
     return [f"axis {axis}" for axis in range(1, len(shape) + 1)]
@@ -45,6 +47,8 @@ def axis_names(names: Sequence[str], shape: Shape) -> list[str]:
 def coordinates(names: Sequence[str], shape: Shape) -> list[tuple[Any, ...]]:
     if len(shape) == 2 and (parts := _by_layer(names, shape)):
         return [tuple(part.layer for part in parts[:: shape[1]]), tuple(part.unit for part in parts[: shape[1]])]
+    if len(shape) == 2 and (found := _by_role(names, shape)):
+        return found
     if axis_names(names, shape) == ["layer"]:
         return [tuple(int(name.split()[1]) for name in names)]
     return [tuple(names)] if len(shape) == 1 and names else [tuple(range(size)) for size in shape]
@@ -60,6 +64,14 @@ def places(wanted: Sequence[str], held: Sequence[str]) -> list[int]:
             f"only one side has {odd[0]}, so the two cannot be aligned; choose the same parts, as in a['L7H3 L9H5']"
         )
     return [place[name] for name in wanted]
+
+
+def _by_role(names: Sequence[str], shape: Shape) -> list[tuple[Any, ...]]:
+    """The layers and the roles, if the names are those of a trace."""
+    if not names or not all("@" in name for name in names):
+        return []
+    layers = tuple(part.layer for name in names[:: shape[1]] for part in parse_parts(name.partition("@")[0]))
+    return [layers, tuple(name.partition("@")[2] for name in names[: shape[1]])]
 
 
 def _by_layer(names: Sequence[str], shape: Shape) -> tuple[Part, ...]:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 from circuitcheck.core.circuit import Circuit, Parts, Roles
+from circuitcheck.core.directions import Direction
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.parts import Names, Part, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
@@ -22,15 +25,19 @@ Reference = PromptSet | str | None
 class Edit:
     circuit: Circuit
     method: str
-    """One of METHODS, or of DIRECTIONS for the twin's values."""
+    """One of METHODS, one of DIRECTIONS for the twin's values, or "steer"."""
     reference: Reference = None
     seed: int = 0
     to: tuple[Part, ...] | str = ()
     """For a path: the head inputs that see the change, or "logits"."""
     all_other: tuple[str, ...] = ()
     """If any, the circuit is what is spared, and all else of these kinds is replaced."""
+    amount: float = 0.0
+    """How many times its vector `steer` adds."""
 
     def __str__(self) -> str:
+        if self.method == "steer":
+            return f"{self.amount:+g} × {self.circuit}".replace("-", "−", self.amount < 0)
         done = {"restore": "restored", "corrupt": "corrupted"}.get(self.method, f"{self.method}-ablated")
         if self.all_other:
             return f"all {'heads and MLPs' if 'mlp' in self.all_other else 'heads'} but {self.circuit} {done}"
@@ -79,7 +86,7 @@ class Intervention:
 def ablate(
     parts: Parts, method: str = "zero", *, at: Roles | None = None, reference: Reference = None, seed: int = 0
 ) -> Intervention:
-    """Replace the output of heads, MLPs or neurons, everywhere or `at` some roles.
+    """Replace the output of heads, MLPs or neurons, the residual stream or a direction, everywhere or `at` some roles.
 
     "mean" puts in its mean at that position over the `reference` prompts that line up, "resample" its value on one of
     them, chosen by `seed`, and "corrupt" its value on the prompt's own twin. The reference must lack what is being
@@ -100,8 +107,10 @@ def only(circuit: Parts, method: str = "mean", *, reference: Reference = None, s
     """
     (edit,) = ablate(circuit, method, reference=reference, seed=seed).edits
     for part in edit.circuit.parts:
-        if part.kind not in ("z", "mlp"):
-            raise CircuitcheckError(f"a circuit that runs alone holds heads and MLPs; {part} is neither")
+        if part.kind not in ("z", "mlp") or edit.circuit.along:
+            raise CircuitcheckError(
+                f"a circuit that runs alone holds heads and MLPs; {edit.circuit.along or part} is neither"
+            )
     kinds = {"z", *(part.kind for part in edit.circuit.parts)}
     return Intervention((replace(edit, all_other=tuple(sorted(kinds))),))
 
@@ -117,6 +126,15 @@ def patch(
     return Intervention((Edit(Circuit(parts, at), _one_of("direction", direction, DIRECTIONS), to=receivers),))
 
 
+def steer(direction: Direction, amount: float, *, at: Roles | None = None) -> Intervention:
+    """Add `amount` times the direction's vector, at the length that it was given, everywhere or `at` some roles."""
+    if not isinstance(direction, Direction) or len(direction.vectors) > 1:
+        raise CircuitcheckError(f"steering takes a Direction with one vector, found {direction!r:.60}")
+    if not isinstance(amount, Real) or not math.isfinite(amount):
+        raise CircuitcheckError(f"the amount must be a finite number, found {amount!r:.60}")
+    return Intervention((Edit(Circuit(direction, at), "steer", amount=float(amount)),))
+
+
 def hook(name: str, function: Callable[..., Any]) -> Intervention:
     """A TransformerLens hook, `function(activation, hook)`.
 
@@ -130,7 +148,9 @@ def hook(name: str, function: Callable[..., Any]) -> Intervention:
 
 def checked(intervention: Intervention | None) -> Intervention:
     if not isinstance(intervention, Intervention | None):
-        raise CircuitcheckError(f"expected ablate(...), only(...), patch(...) or hook(...), found {intervention!r:.60}")
+        raise CircuitcheckError(
+            f"expected ablate(...), only(...), patch(...), steer(...) or hook(...), found {intervention!r:.60}"
+        )
     return intervention or Intervention()
 
 

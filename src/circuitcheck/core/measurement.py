@@ -125,7 +125,9 @@ class Measurement(NDArrayOperatorsMixin):
     def known(self, names: Names) -> list[str]:
         """The names as this measurement spells them."""
         given: list[Any] = [names] if isinstance(names, str | Part) else list(names)
-        if not all(isinstance(name, str) and name in self._places for name in given):
+        if isinstance(names, str) and "@" in names:
+            given = [names] if names in self._places else names.split()
+        elif not all(isinstance(name, str) and name in self._places for name in given):
             given = list(map(str, parse_parts(given[0] if len(given) == 1 else given)))
         for name in given:
             if name not in self._places:

@@ -25,7 +25,7 @@ class ModelStamp:
 
 @dataclass(frozen=True, eq=False)
 class Choice:
-    """One call of `.top()`."""
+    """One call of `.top()`, or with no names the fitting of a direction."""
 
     names: tuple[str, ...]
     among: int

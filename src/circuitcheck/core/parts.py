@@ -1,4 +1,4 @@
-"""Names for the parts of a model: L7H3, L9H9.q, L5MLP and L5N120, and the other ways that papers write them."""
+"""Names for the parts of a model: L7H3, L9H9.q, L5MLP, L5N120 and L6RESID, and the ways that papers write them."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.origins import Choice, Picked, journal
 
 HEAD_INPUTS = ("q", "k", "v")
-_LAYER, _INPUT = r"(?P<layer>\d{1,6})", r"(?:[.<](?P<input>[qkv])>?)?"
+_LAYER, _INPUT = r"(?P<layer>\d{1,6})", r"(?:[.<](?P<input>[qkv]|pattern)>?)?"
 _SPELLINGS = [
     (kind, re.compile(pattern, re.IGNORECASE | re.ASCII))
     for kind, pattern in [
@@ -17,6 +17,8 @@ _SPELLINGS = [
         ("z", rf"a?{_LAYER}\.h?(?P<unit>\d{{1,6}}){_INPUT}"),
         ("neuron", rf"L{_LAYER}N(?P<unit>\d{{1,7}})"),
         ("mlp", rf"L{_LAYER}MLP"),
+        ("resid", rf"L{_LAYER}RESID"),
+        ("attn", rf"L{_LAYER}ATTN"),
         ("mlp", rf"m(?:lp)?{_LAYER}"),
     ]
 ]
@@ -26,13 +28,13 @@ _PAIR = re.compile(r"\(\s*(\d+)\s*,\s*(\d+)\s*\)")
 class Part(NamedTuple):
     layer: int
     kind: str
-    """One of "z" (a head's output), "q", "k", "v", "neuron" or "mlp"."""
+    """One of "z" (a head's output), "q", "k", "v", "pattern", "attn" (all heads), "neuron", "mlp" or "resid"."""
     unit: int = 0
     """Which head or neuron of the layer."""
 
     def __str__(self) -> str:
-        if self.kind == "mlp":
-            return f"L{self.layer}MLP"
+        if self.kind in ("mlp", "resid", "attn"):
+            return f"L{self.layer}{self.kind.upper()}"
         if self.kind == "neuron":
             return f"L{self.layer}N{self.unit}"
         return f"L{self.layer}H{self.unit}" + ("" if self.kind == "z" else f".{self.kind}")
@@ -93,6 +95,6 @@ def _parse_one(name: str) -> Part:
             found = match.groupdict()
             return Part(int(found["layer"]), (found.get("input") or kind).lower(), int(found.get("unit", 0)))
     raise CircuitcheckError(
-        f"cannot read {name!r}: expected a head (L7H3, 7.3 or a7.h3), its query, key or value (L7H3.q), "
-        "an MLP (L5MLP or m5) or a neuron (L5N120)"
+        f"cannot read {name!r}: expected a head (L7H3, 7.3 or a7.h3), its query, key, value or pattern (L7H3.q), "
+        "a layer's heads (L5ATTN), an MLP (L5MLP or m5), a neuron (L5N120) or the residual stream (L6RESID)"
     )

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
+from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.design import Design
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.factors import design_of
@@ -17,8 +18,20 @@ from circuitcheck.core.prompt import Prompt, gist, show_answers
 if TYPE_CHECKING:
     import pandas as pd
 
+_MOST_NOISE = 100
+
 Bos = bool | Literal["auto"]
 """Whether prompts start with the BOS token. With "auto" they start as the model's usually do."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    at: tuple[str, ...]
+    scale: float
+    seed: int
+
+    def __str__(self) -> str:
+        return f"the prompt with noise of {self.scale:g} standard deviations on its embeddings at {', '.join(self.at)}"
 
 
 @dataclass(frozen=True)
@@ -32,6 +45,10 @@ class PromptSet:
     """Pairs left out by `drop_unpatchable`."""
     sampled: tuple[str, ...] | None = None
     """The factors that intervals treat as sampled, if not all that the prompts declare or share."""
+    per_token: bool = False
+    """Whether an answer's log-probability is divided by its number of tokens."""
+    noise: Noise | None = None
+    """If set, each prompt's twin is itself with this noise."""
 
     def __post_init__(self) -> None:
         if not self.rows:
@@ -113,9 +130,18 @@ class PromptSet:
 
     def corrupted_by(self, column: str) -> PromptSet:
         """Use another column as the corrupted prompt."""
-        return self.map(
+        return replace(self, noise=None).map(
             lambda row: replace(row, corrupted=row[column].strip() and row.twin_from(row[column].rstrip(" ")))
         )
+
+    def noised(self, at: Roles, scale: float = 3, seed: int = 0) -> PromptSet:
+        """Make each prompt's twin the prompt itself, with Gaussian noise on the embeddings at those roles (ROME).
+
+        `scale` is in standard deviations of the embedding matrix. Each prompt gets one draw, fixed by its text.
+        """
+        if not 0.01 <= scale <= _MOST_NOISE:
+            raise PromptError(f"the scale of the noise must be from 0.01 to {_MOST_NOISE}, found {scale}")
+        return replace(self, noise=Noise(role_names(at), round(scale, 2), seed))
 
     def sample(self, count: int, seed: int = 0) -> PromptSet:
         """Random prompts. With one seed, a larger sample contains every smaller one."""

@@ -14,12 +14,13 @@ from circuitcheck.engine.jobs import Site
 from circuitcheck.engine.weights import Norm, Reader, Unembedding, Writer
 
 _NOUNS = {"z": "attention heads", "mlp": "MLP", "neuron": "neurons", "pattern": "attention pattern"}
-_NOUNS |= {"q": "queries", "k": "keys", "v": "values"}
+_NOUNS |= {"q": "queries", "k": "keys", "v": "values", "resid": "residual stream"}
 _WHY_NOT = {
     "z": "are not one fixed set that feeds an output projection",
     "mlp": "has no output that can be replaced",
     "neuron": "are not one dense layer, as in a mixture of experts",
     "pattern": "is not exposed",
+    "resid": "is not one vector for each token",
 } | dict.fromkeys(HEAD_INPUTS, "are shared, gated or normalised across heads, so one head's cannot be changed alone")
 
 
@@ -43,6 +44,8 @@ class Anatomy:
     """None unless the unembedding reads the normalised sum of what the layers wrote."""
     plain_attention: frozenset[int]
     """Layers in which a head's output is its pattern times its values, with no gate."""
+    patterns_act: bool
+    """Whether a hook on an attention pattern changes the heads' outputs. In some families it only shows it."""
     unfolded: str | None = None
     """Why the value biases could not be folded, if that was asked for."""
 
@@ -88,12 +91,20 @@ class Anatomy:
         return [Part(layer, kind, unit) for layer in layers for unit in range(self.units((kind, layer)))]
 
     def check(self, part: Part) -> None:
-        if part.layer >= self.n_layers:
+        if part.layer >= self.n_layers + (part.kind == "resid"):
             raise CircuitcheckError(f"{part} does not exist: this model has layers 0 to {self.n_layers - 1}")
         self.require((part.kind, part.layer), str(part))
         if part.unit >= (units := self.units((part.kind, part.layer))):
             what = "neurons" if part.kind == "neuron" else "heads"
             raise CircuitcheckError(f"{part} does not exist: each layer has {what} 0 to {units - 1}")
+
+    def expanded(self, part: Part) -> list[Part]:
+        """The plain parts that an edit of this one changes."""
+        parts = [Part(part.layer, "z", head) for head in range(self.n_heads)] if part.kind == "attn" else [Part(*part)]
+        self.check(parts[0])
+        if part.kind == "pattern" and not self.patterns_act:
+            raise self._refusal(f"patching {part}", "TransformerLens shows its patterns, but cannot change them")
+        return parts
 
     def require(self, site: Site, what: str) -> None:
         kind, layer = site
@@ -107,7 +118,7 @@ class Anatomy:
         site = (part.kind, part.layer)
         if self.final_norm is None:
             raise self._refusal(what, "its final state is not the normalised sum of what its layers write")
-        if part.kind != "mlp" and site not in self.readers and site not in self.writers:
+        if part.kind not in ("mlp", "resid") and site not in self.readers and site not in self.writers:
             raise self._refusal(what, f"{part} is not joined to the residual stream by a projection and a norm")
 
     def require_values(self, head: Part, what: str) -> None:

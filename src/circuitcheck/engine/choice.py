@@ -54,7 +54,7 @@ class Runs:
         if self.packed is None or self.why_hooked or (job and job.has_hooks):
             return self.hooked
         pooled = (member.tokens for pool in (job.pools.values() if job else ()) for member in pool)
-        longest = max(map(len, [*(tokens for case in cases for tokens in case.sequences), *pooled]))
+        longest = max(map(len, [*(tokens for case in cases for tokens in (*case.sequences, case.baseline)), *pooled]))
         windows = [window for window in self.packed.network.windows if window and len(self._probe) <= window < longest]
         return self.packed if all(map(self._crosses_rightly, windows)) else self.hooked
 

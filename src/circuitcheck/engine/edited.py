@@ -1,7 +1,7 @@
 """Running a job: record the unedited pass, then run again from each plan's first edited layer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 
 import numpy as np
 import torch
@@ -9,9 +9,11 @@ from torch import Tensor
 
 from circuitcheck.engine.edits import Editor, Plan
 from circuitcheck.engine.fills import Fills, Means, sources_of
-from circuitcheck.engine.jobs import Case, Job, Pool, Site
+from circuitcheck.engine.jobs import Case, Job, Placement, Pool, Site
 from circuitcheck.engine.run import Run, Workspace, split_evenly
 from circuitcheck.engine.tensors import widened
+
+Slots = frozenset[int]
 
 _ROWS_PER_VARIANT = 64
 """Fewer than this, and the unedited pass and the last layer become small, slow products."""
@@ -24,40 +26,62 @@ def edited_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mean
     # Each variant gets enough of a pass's rows for its products to be quick, and for the longest prompt.
     wanted = max(sum(rows), sum(run.rows_recorded(sequences)) // 8)
     per_variant = max(min(_ROWS_PER_VARIANT, wanted), max(rows) // 4, 1)
-    plans, at_once = _plans(run, job, max(space.rows // per_variant, 1))
+    groups = {slots: _by_start(run, job, members) for slots, members in _by_slots(job).items()}
+    largest = max(len(members) for some in groups.values() for members in some.values())
+    # A user's hook sees each prompt once in a batch.
+    at_once = 1 if job.has_hooks else min(largest, max(space.rows // per_variant, 1))
+    plans = {slots: list(_plans(run, job, some, at_once)) for slots, some in groups.items()}
 
     states = run.anatomy.zeros(len(cases), len(job.variants), run.anatomy.widths[run.anatomy.state])
     for batch in space.batches(sequences, [each * at_once for each in rows]):
-        for plan, values in zip(plans, _run_batch(run, cases[batch], job, plans, means), strict=True):
+        for plan, values in _run_batch(run, cases[batch], job, plans, means):
             states[batch, plan.members] = values.transpose(0, 1)
     return states
 
 
-def _plans(run: Run, job: Job, most: int) -> tuple[list[Plan], int]:
-    """Variants that start in the same layer go together, up to `most` of them. Also, how many that can be."""
-
-    def start(index: int) -> int:
-        changed = job.variants[index].changed
-        return 0 if job.has_hooks else min((part.layer for part, _ in changed), default=run.anatomy.n_layers)
-
-    order = sorted(range(len(job.variants)), key=lambda index: job.variants[index].changed)
-    groups = [list(same) for _, same in groupby(order, start)]
-    at_once = 1 if job.has_hooks else min(max(map(len, groups)), most)  # A user's hook sees each prompt once.
-    return [
-        Plan.of(run.anatomy, {index: job.variants[index] for index in group[some]}, start(group[0]), run.can_fork)
-        for group in groups
-        for some in split_evenly([1] * len(group), at_once)
-    ], at_once
+def _by_slots(job: Job) -> dict[Slots, list[int]]:
+    """Variants that each use one slot, as in a trace, are run apart: a later role leaves more rows as they were."""
+    used = [frozenset(change.slot for change in variant.changes) for variant in job.variants]
+    if job.covering or any(len(slots) > 1 for slots in used) or len(job.fills) < 2:
+        return {frozenset(range(len(job.fills))): list(range(len(used)))}
+    return {slots: [index for index, own in enumerate(used) if own == slots] for slots in dict.fromkeys(used)}
 
 
-def _run_batch(run: Run, cases: Sequence[Case], job: Job, plans: Sequence[Plan], means: Means) -> Iterator[Tensor]:
-    sequences = [tokens for case in cases for tokens in case.sequences]
-    unedited = run.record(sequences, run.needed_to_resume(cases, {plan.start for plan in plans}) | job.sites("donor"))
+def _by_start(run: Run, job: Job, members: Sequence[int]) -> dict[int, list[int]]:
+    """By the first layer that they need, with like variants next to each other."""
+    groups: dict[int, list[int]] = {}
+    for index in sorted(members, key=lambda index: job.variants[index].changed):
+        layers = [change.part.layer for change in job.variants[index].changed]
+        groups.setdefault(0 if job.has_hooks else min(layers, default=run.anatomy.n_layers), []).append(index)
+    return groups
+
+
+def _plans(run: Run, job: Job, by_start: dict[int, list[int]], at_once: int) -> Iterator[Plan]:
+    for start, members in by_start.items():
+        for some in split_evenly([1] * len(members), at_once):
+            yield Plan.of(run.anatomy, job, members[some], start, run.can_fork)
+
+
+def _run_batch(
+    run: Run, cases: Sequence[Case], job: Job, plans: dict[Slots, list[Plan]], means: Means
+) -> Iterator[tuple[Plan, Tensor]]:
+    sequences, sites = [tokens for case in cases for tokens in case.sequences], job.sites("donor")
+    narrowed = {slots: [_with_only(case, slots) for case in cases] for slots in plans}
+    for slots, some in narrowed.items():
+        sites |= run.needed_to_resume(some, {plan.start for plan in plans[slots]})
+    unedited = run.record(sequences, sites)
     paths = dict(zip(sequences, unedited.paths, strict=True))
-    rerun = run.rerun(cases, job, [sources_of(case, paths, means) for case in cases], unedited)
-    fills = Fills(run.anatomy, job, rerun.sources, unedited.values, means)
-    for plan in plans:
-        yield rerun.states(Editor(run.anatomy, plan, fills))[plan.branch_of]
+    for slots, some in narrowed.items():
+        rerun = run.rerun(some, job, [sources_of(case, paths, means) for case in some], unedited)
+        fills = Fills(run.anatomy, job, rerun.sources, unedited.values, means)
+        for plan in plans[slots]:
+            yield plan, rerun.states(Editor(run.anatomy, plan, fills))[plan.branch_of]
+
+
+def _with_only(case: Case, slots: Slots) -> Case:
+    return case._replace(
+        placements=tuple(each if at in slots else Placement(()) for at, each in enumerate(case.placements))
+    )
 
 
 def pool_means(space: Workspace, pools: Mapping[str, Pool], sites: set[Site]) -> Means:

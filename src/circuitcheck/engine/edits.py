@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from circuitcheck.core.parts import Part
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.fills import Fills
-from circuitcheck.engine.jobs import Site, Variant
-from circuitcheck.engine.tensors import per_head
+from circuitcheck.engine.jobs import Change, Job, Site
+from circuitcheck.engine.tensors import per_head, widened
 
 Masks = dict[Site, dict[int, Tensor]]
 """For each site and slot, in order, [branch, 1, width]: which units are meant."""
@@ -32,6 +31,8 @@ class Plan:
     """For a layer, the earlier branch that each branch continues."""
     masks: Masks
     """What is replaced."""
+    vectors: dict[tuple[Site, int], Tensor]
+    """For a site and slot that act along directions, [branch, row, width]. Other branches have zeros."""
     senders: Masks
     """For paths: whose change the receivers see."""
     branch_of: Tensor
@@ -39,36 +40,45 @@ class Plan:
     n_branches: int
 
     @classmethod
-    def of(cls, anatomy: Anatomy, variants: dict[int, Variant], start: int, can_fork: bool) -> Plan:
-        """`variants` are by their place in the job."""
-        chosen = list(variants.values())
+    def of(cls, anatomy: Anatomy, job: Job, members: Sequence[int], start: int, can_fork: bool) -> Plan:
+        chosen = [job.variants[member] for member in members]
         has_paths = any(variant.receivers for variant in chosen)
         kept_apart = has_paths or not can_fork
         branch_of = [0] * len(chosen)
         forks: dict[int, Tensor] = {}
         masks: Masks = {}
-        for layer in sorted({part.layer for variant in chosen for part, _ in variant.changed}):
+        vectors: dict[tuple[Site, int], Tensor] = {}
+        for layer in sorted({change.part.layer for variant in chosen for change in variant.changed}):
             # Variants stay on one branch if they came on one, and have the same edits in this layer.
             keys = [
-                (index if kept_apart else branch, tuple(each for each in variant.changed if each[0].layer == layer))
+                (index if kept_apart else branch, tuple(each for each in variant.changed if each.part.layer == layer))
                 for index, (branch, variant) in enumerate(zip(branch_of, chosen, strict=True))
             ]
             parents = dict(zip(keys, branch_of, strict=True))
             # A single branch needs no copies: it broadcasts against the masks.
             if max(branch_of) > 0 and list(parents.values()) != list(range(len(parents))):
                 forks[layer] = anatomy.indices(list(parents.values()))
-            masks |= _unit_masks(anatomy, [parts for _, parts in parents])
+            masks |= _unit_masks(anatomy, [changes for _, changes in parents])
+            vectors |= _vectors(anatomy, job, [changes for _, changes in parents])
             numbers = {key: number for number, key in enumerate(parents)}
             branch_of = [numbers[key] for key in keys]
-        senders = _unit_masks(anatomy, [variant.parts for variant in chosen]) if has_paths else {}
-        members = anatomy.indices(list(variants))
-        return cls(members, start, forks, masks, senders, anatomy.indices(branch_of), max(branch_of) + 1)
+        senders = _unit_masks(anatomy, [variant.changes for variant in chosen]) if has_paths else {}
+        return cls(
+            anatomy.indices(members),
+            start,
+            forks,
+            masks,
+            vectors,
+            senders,
+            anatomy.indices(branch_of),
+            max(branch_of) + 1,
+        )
 
 
-def _unit_masks(anatomy: Anatomy, branches: Sequence[Iterable[tuple[Part, int]]]) -> Masks:
+def _unit_masks(anatomy: Anatomy, branches: Sequence[Iterable[Change]]) -> Masks:
     chosen: dict[tuple[int, Site], np.ndarray] = {}
-    for branch, parts in enumerate(branches):
-        for (layer, kind, unit), slot in parts:
+    for branch, changes in enumerate(branches):
+        for (layer, kind, unit), slot, _ in changes:
             if (key := (slot, (kind, layer))) not in chosen:
                 chosen[key] = np.zeros((len(branches), 1, anatomy.units((kind, layer))), bool)
             chosen[key][branch, 0, unit] = True
@@ -76,6 +86,17 @@ def _unit_masks(anatomy: Anatomy, branches: Sequence[Iterable[tuple[Part, int]]]
     for (slot, site), units in sorted(chosen.items()):
         masks.setdefault(site, {})[slot] = anatomy.upload(units.repeat(anatomy.widths[site] // units.shape[-1], -1))
     return masks
+
+
+def _vectors(anatomy: Anatomy, job: Job, branches: Sequence[Iterable[Change]]) -> dict[tuple[Site, int], Tensor]:
+    found: dict[tuple[Site, int], np.ndarray] = {}
+    for branch, changes in enumerate(branches):
+        for (layer, kind, _), slot, along in (change for change in changes if change.along):
+            if (key := ((kind, layer), slot)) not in found:
+                found[key] = np.zeros((len(branches), *job.vectors[along].shape))
+            found[key][branch] = job.vectors[along]
+    fine = widened(anatomy.zeros())
+    return {key: torch.from_numpy(rows).to(fine, non_blocking=True) for key, rows in found.items()}
 
 
 class Editor:
@@ -100,12 +121,25 @@ class Editor:
 
     def edit_slot(self, slot: int, site: Site, value: Tensor, rows: Tensor | slice = ALL_ROWS) -> Tensor:
         mask = self.plan.masks[site][slot]
+        if (site, slot) in self.plan.vectors:
+            return self._along(slot, site, value, rows)
         if not self.plan.senders:
             return self._filled(slot, site, mask, value, rows)
         if site[0] == "resid":
             return value + self._sent[:, rows]
         received = self._anatomy.readers[site]((self._resid + self._sent)[:, rows])
         return torch.where(mask, per_head(received, self._anatomy.n_heads, mask.shape[-1]), value)
+
+    def patterns(self, slot: int, layer: int) -> tuple[Tensor, Tensor]:
+        """Which rows of which heads' patterns are replaced, [branch, row, head], and the donors' recorded patterns."""
+        site = ("pattern", layer)
+        return self.plan.masks[site][slot] & self.fills.edited[slot], self.fills(self.fills.job.covering[slot], site)
+
+    def _along(self, slot: int, site: Site, value: Tensor, rows: Tensor | slice) -> Tensor:
+        change = vectors = self.plan.vectors[site, slot]
+        if self.fills.job.fills[slot] != "steer":
+            change = (widened(self.fills(slot, site)[:, rows]) - widened(value)) @ vectors.mT @ vectors
+        return (value + change * self.fills.edited[slot, rows]).to(value.dtype)
 
     def _filled(self, slot: int, site: Site, mask: Tensor, value: Tensor, rows: Tensor | slice) -> Tensor:
         return torch.where(mask & self.fills.edited[slot, rows], self.fills(slot, site)[:, rows], value)

@@ -33,16 +33,24 @@ class Executor:
     scheduler: Scheduler
     progress: TextIO | None
 
-    def scores(self, score: str | UserScore) -> np.ndarray:
-        """[case, variant, ...]. Nothing that passes through a user's function is stored: its code cannot be keyed."""
+    def scores(self, score: str | UserScore, lens: bool = False) -> np.ndarray:
+        """[case, variant, ...], or with `lens` [case, layer, ...].
+
+        Nothing that passes through a user's function is stored, since its code cannot be keyed.
+        """
         job = self.job
 
         def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
-            states = self._edited_states(job, space, cases) if job else self._survey(space, cases).states[:, None]
+            if lens:
+                states = readings.lens_states(space, cases)
+            else:
+                states = self._edited_states(job, space, cases) if job else self._survey(space, cases).states[:, None]
+            if score == "kl":
+                states = torch.cat([self._baseline_states(space, cases)[:, None], states], 1)
             return scores_of(space.run.anatomy, states, cases, score)
 
         is_keyed = isinstance(score, str) and not (job and job.has_hooks)
-        request = digest(job and (job.variants, job.fills), score) if is_keyed else None
+        request = digest(job and (job.variants, job.fills), score, lens) if is_keyed else None
         return self._measure(request, compute, len(job.variants) if job else 1)
 
     def attribution(self, scaled: bool) -> np.ndarray:
@@ -75,6 +83,10 @@ class Executor:
 
         return self._measure(("written", head, toward_source, attended), compute)
 
+    def activations(self, part: Part) -> np.ndarray:
+        """[case, width]"""
+        return self._measure(("activations", part), partial(readings.activations, part=part))
+
     def linear_effects(self, kind: str) -> np.ndarray:
         """[case, layer that has this kind, unit]"""
         return self._measure(("linear effects", kind), partial(readings.linear_effects, kind=kind), cost=16)
@@ -82,6 +94,11 @@ class Executor:
     def _survey(self, space: Workspace, cases: Sequence[Case]) -> readings.Survey:
         key = ("survey", [(case.tokens, case.answers) for case in cases])
         return self.scheduler.once(key, lambda: readings.survey(space, cases))
+
+    def _baseline_states(self, space: Workspace, cases: Sequence[Case]) -> Tensor:
+        order = sorted(range(len(cases)), key=lambda at: (space.run.bucket(cases[at].baseline), cases[at].baseline))
+        states = self._survey(space, [cases[at]._replace(tokens=cases[at].baseline) for at in order]).states
+        return states[space.run.anatomy.indices(np.argsort(order))]
 
     def _edited_states(self, job: Job, space: Workspace, cases: Sequence[Case]) -> Tensor:
         def compute() -> Tensor:

@@ -41,7 +41,7 @@ class Fills:
         self, anatomy: Anatomy, job: Job, sources: np.ndarray, recorded: Mapping[Site, Tensor], means: Means
     ) -> None:
         """`sources` is [row, 1 + slot], from `sources_of`."""
-        self._anatomy, self._kinds, self._tables = anatomy, job.fills, {"donor": recorded, "mean": means.tables}
+        self._anatomy, self.job, self._tables = anatomy, job, {"donor": recorded, "mean": means.tables}
         columns = anatomy.indices(sources).T
         self._own_rows, self._sources = columns[0], columns[1:].clamp(min=0)
         self.edited = (columns[1:] != _UNEDITED)[..., None]
@@ -50,10 +50,10 @@ class Fills:
 
     def __call__(self, slot: int, site: Site) -> Tensor:
         """[1, row, width]"""
-        if self._kinds[slot] == "zero":
+        if self.job.fills[slot] == "zero":
             return self._anatomy.zeros(1, len(self._own_rows), 1)
         if (slot, site) not in self._made:
-            self._made[slot, site] = self._tables[self._kinds[slot]][site][:, self._sources[slot]]
+            self._made[slot, site] = self._tables[self.job.fills[slot]][site][:, self._sources[slot]]
         return self._made[slot, site]
 
     def unedited(self, site: Site) -> Tensor:

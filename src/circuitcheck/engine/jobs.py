@@ -3,14 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from circuitcheck.core.parts import Part
 from circuitcheck.prompts.tokens import Answers, Tokens
 
 Site = tuple[str, int]
 """A kind of activation and its layer.
 
-The kinds are those of parts, and "resid" (a layer's input; one more follows the last layer), "pattern" (attention)
-and, after the last layer, "state" (what the unembedding reads).
+The kinds are those of parts. One more "resid" follows the last layer, and then "state", which the unembedding reads.
 """
 
 
@@ -47,6 +48,8 @@ class Case(NamedTuple):
     """The positions that a reading adds up."""
     number: int = 0
     """Its place among the user's prompts, which has no bearing on its values."""
+    baseline: Tokens = ()
+    """For KL divergence, the prompt whose unedited run it is measured from."""
 
     @property
     def pools(self) -> tuple[str, ...]:
@@ -58,18 +61,25 @@ class Case(NamedTuple):
         return (self.tokens, *(placement.donor for placement in self.placements if placement.donor))
 
 
+class Change(NamedTuple):
+    part: Part
+    slot: int
+    along: str = ""
+    """If set, the key of the job's vectors along which alone the part is changed."""
+
+
 class Variant(NamedTuple):
     """One intervention, run on every case. With no parts it is the unedited run, which costs nothing more."""
 
-    parts: tuple[tuple[Part, int], ...]
-    """Each with its slot. Where two slots edit one value, the later wins."""
+    changes: tuple[Change, ...]
+    """Where two slots edit one value, the later wins."""
     receivers: tuple[Part, ...] = ()
     """If any, only these see the change. The kind "resid" after the last layer stands for the logits."""
 
     @property
-    def changed(self) -> tuple[tuple[Part, int], ...]:
+    def changed(self) -> tuple[Change, ...]:
         """The parts whose values differ from the unedited run's first."""
-        return tuple((receiver, 0) for receiver in self.receivers) or self.parts
+        return tuple(Change(receiver, 0) for receiver in self.receivers) or self.changes
 
 
 class UserHook(NamedTuple):
@@ -83,11 +93,15 @@ class Job(NamedTuple):
 
     variants: tuple[Variant, ...]
     fills: tuple[str, ...]
-    """For each slot, what replaces an activation: "zero", "mean" or "donor"."""
+    """For each slot, what replaces an activation: "zero", "mean" or "donor"; or "steer", which adds to it."""
     pools: Mapping[str, Pool]
     """By a digest of their contents, so a case that names one says all there is to say."""
     steps: tuple[int | UserHook, ...]
     """The slots and the user's hooks, in the order that they act."""
+    vectors: Mapping[str, np.ndarray]
+    """[row, width], by a digest of their contents: an orthonormal basis, or what "steer" adds."""
+    covering: Mapping[int, int]
+    """For a slot that patches patterns, the slot that has the same donors at every position."""
 
     @property
     def has_hooks(self) -> bool:
@@ -95,5 +109,5 @@ class Job(NamedTuple):
 
     def sites(self, fill: str) -> set[Site]:
         """The sites that get this fill."""
-        parts = (part for variant in self.variants for part, slot in variant.parts if self.fills[slot] == fill)
+        parts = (part for variant in self.variants for part, slot, _ in variant.changes if self.fills[slot] == fill)
         return {(part.kind, part.layer) for part in parts}

@@ -12,7 +12,7 @@ from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.run import Workspace
 from circuitcheck.engine.scores import logit_difference
-from circuitcheck.engine.tensors import tensors_in
+from circuitcheck.engine.tensors import tensors_in, widened
 from circuitcheck.prompts.tokens import Tokens
 
 
@@ -71,6 +71,30 @@ def sum_at(anatomy: Anatomy, per_token: Tensor, cases: Sequence[Case], positions
     return sums.index_add_(0, anatomy.indices(case), per_token[anatomy.indices(token)])
 
 
+def activations(space: Workspace, cases: Sequence[Case], part: Part) -> Tensor:
+    """[case, width]: the part's mean over each case's chosen positions."""
+    anatomy, site, found = space.run.anatomy, (part.kind, part.layer), []
+    for batch in space.batches([case.tokens for case in cases]):
+        some = cases[batch]
+        seen = space.run.record([case.tokens for case in some], {site})
+        values = seen.values[site][0].unflatten(-1, (anatomy.units(site), -1))[:, part.unit]
+        per_token = widened(values[anatomy.indices(np.concatenate(seen.paths))])
+        counts = anatomy.indices([[len(case.read_at)] for case in some])
+        found.append(sum_at(anatomy, per_token, some, [case.read_at for case in some]) / counts)
+    return torch.cat(found)
+
+
+def lens_states(space: Workspace, cases: Sequence[Case]) -> Tensor:
+    """[case, layer, d_model]: the residual stream at the last token, through the final norm."""
+    anatomy, found = space.run.anatomy, []
+    assert anatomy.final_norm
+    sites = [("resid", layer) for layer in range(anatomy.n_layers + 1)]
+    for batch in space.batches([case.tokens for case in cases]):
+        seen = space.run.record_last([case.tokens for case in cases[batch]], sites)
+        found.append(anatomy.final_norm(torch.stack([seen[site] for site in sites], 1)))
+    return torch.cat(found)
+
+
 def written_per_source(space: Workspace, cases: Sequence[Case], head: Part, toward_source: bool) -> Tensor:
     """[token]: what the head would write if it attended only to that token, before the final norm's division.
 
@@ -105,7 +129,7 @@ def linear_effects(space: Workspace, cases: Sequence[Case], kind: str) -> Tensor
     for batch in space.batches([case.tokens for case in cases], costs):
         some = cases[batch]
         theirs = run.record([case.placements[0].donor for case in some], sites)
-        donor_rows = anatomy.indices(np.concatenate(theirs.paths))
+        donor_rows = anatomy.indices(np.concatenate(list(map(_donor_rows, some, theirs.paths))))
         with torch.enable_grad():
             ours = run.record([case.tokens for case in some], [*sites, anatomy.state], gradients=True)
             states = ours.values[anatomy.state][0, anatomy.indices([path[-1] for path in ours.paths])]
@@ -121,7 +145,15 @@ def linear_effects(space: Workspace, cases: Sequence[Case], kind: str) -> Tensor
     return torch.cat(found)
 
 
+def _donor_rows(case: Case, path: Sequence[int]) -> np.ndarray:
+    """For each of the case's tokens. Those that are not patched get any row, and are left out of the sum."""
+    rows, placement = np.zeros(len(case.tokens), np.int64), case.placements[0]
+    rows[list(placement.positions)] = np.take(path, placement.sources)
+    return rows
+
+
 def _answer_directions(anatomy: Anatomy, cases: Sequence[Case]) -> Tensor:
     """[case, d_model]. Meaningful for single answers only; callers refuse sets."""
-    correct, incorrect = anatomy.indices([(case.answers.correct[0], case.answers.incorrect[0]) for case in cases]).T
+    pairs = [(case.answers.correct[0], (case.answers.incorrect or case.answers.correct)[0]) for case in cases]
+    correct, incorrect = anatomy.indices(pairs).T
     return (anatomy.unembedding.weight[correct] - anatomy.unembedding.weight[incorrect]) * anatomy.unembedding.scale

@@ -70,7 +70,27 @@ def top_token(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor
     return torch.stack([best.indices[..., 0].to(best.values), best.values[..., 0] - best.values[..., 1]], -1)
 
 
-SCORES: dict[str, Score] = {"logit": logit_difference, "probability": probabilities, "top": top_token}
+def log_probabilities(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor:
+    """[case, variant, token]: of each correct token. Every case has as many."""
+    tokens = anatomy.indices([case.answers.correct for case in cases])[:, None].expand(-1, states.shape[1], -1)
+    return anatomy.unembedding.logits(states).log_softmax(-1).gather(-1, tokens)
+
+
+def divergence(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor:
+    """KL(first ‖ variant), for each variant after the first."""
+    logs = anatomy.unembedding.logits(states).log_softmax(-1)
+    # Each term of this form is at least zero, so a small divergence is not lost among large terms that cancel.
+    first, gaps = logs[:, :1].exp(), logs[:, 1:] - logs[:, :1]
+    return (torch.where(gaps < 1, first * gaps.expm1(), logs[:, 1:].exp() - first) - first * gaps).sum(-1).clamp(min=0)
+
+
+SCORES: dict[str, Score] = {
+    "logit": logit_difference,
+    "probability": probabilities,
+    "log_probabilities": log_probabilities,
+    "kl": divergence,
+    "top": top_token,
+}
 
 
 def _padded(anatomy: Anatomy, sets: Sequence[Tokens]) -> tuple[Tensor, Tensor]:

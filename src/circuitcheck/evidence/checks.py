@@ -23,7 +23,7 @@ from circuitcheck.evidence.results import (
     RankCheck,
     Table,
 )
-from circuitcheck.measures.circuits import Chance
+from circuitcheck.measures.chance import Chance
 from circuitcheck.measures.grids import Grid
 from circuitcheck.stats.intervals import Interval, interval
 from circuitcheck.stats.samples import Statistic, mean
@@ -134,7 +134,14 @@ def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[RankCheck
 def beyond_chance(result: Chance, label: str | None) -> ChanceCheck:
     found, null = interval(result.drop), result.null.tolist()
     verdict, p, as_good = against_chance(found.estimate, null, found.rounding)
-    check = ChanceCheck(**vars(_described(result.drop, found, label)), verdict=verdict, p=p, as_good=as_good, null=null)
+    check = ChanceCheck(
+        **vars(_described(result.drop, found, label)),
+        verdict=verdict,
+        p=p,
+        as_good=as_good,
+        null=null,
+        rivals=result.rivals,
+    )
     return _withheld(check, _selection(result.drop) or (check.caveat if verdict == "pass" else None))
 
 
@@ -147,6 +154,8 @@ def deciding(checks: Sequence[C]) -> C:
 def _selection(values: Any) -> str | None:
     for source in measurements(values):
         for choice in source.origin.choices:
+            if not choice.names and not choice.seen.isdisjoint(source.prompts.identities):
+                return "the direction was fitted to some of these prompts, which flatters it; test it on `.held_out`"
             if not choice.seen.isdisjoint(source.prompts.identities):
                 return (
                     f"the parts were chosen from {choice.among} by their results on these same prompts, which flatters "

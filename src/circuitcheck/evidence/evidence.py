@@ -28,7 +28,7 @@ from circuitcheck.evidence.checks import (
 from circuitcheck.evidence.claims import ClaimCase
 from circuitcheck.evidence.results import AnyCheck, Estimate, Figure, Result, SetFacts
 from circuitcheck.evidence.sentences import describe_check
-from circuitcheck.measures.circuits import Chance
+from circuitcheck.measures.chance import Chance
 from circuitcheck.measures.grids import Grid
 from circuitcheck.stats.samples import mean
 from circuitcheck.stats.verdicts import Region, combine
@@ -106,7 +106,7 @@ class Evidence:
         return self._keep(list(ranked(self._noted(sweep), sweep.known(names), count)))
 
     def beats_chance(self, result: Chance, *, label: str | None = None) -> Finding:
-        """Ablating the heads lowers the logit difference more than ablating random ones does, at p ≤ 0.025."""
+        """The intervention lowers the metric more than it does on random heads or directions, at p ≤ 0.025."""
         self._noted(result.drop)
         return self._keep([beyond_chance(result, label)])
 
@@ -213,7 +213,8 @@ def _has_bos(source: Measurement) -> bool:
 def _fingerprint(source: Measurement) -> str:
     prompts = source.prompts
     rows = sorted(repr((r.text, r.correct, r.incorrect, r.corrupted, r.cluster, *r.speakers)) for r in prompts)
-    return xxhash.xxh3_64_hexdigest(ascii((rows, _has_bos(source), prompts.sampled)).encode())
+    options = filter(None, (prompts.per_token, prompts.noise))  # Only if set, so that earlier records still match.
+    return xxhash.xxh3_64_hexdigest(ascii((rows, _has_bos(source), prompts.sampled, *options)).encode())
 
 
 def _named(values: Any, label: str | None) -> Iterator[tuple[str | None, Any]]:

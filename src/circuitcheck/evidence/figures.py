@@ -41,6 +41,20 @@ def head_map(title: str, sweep: Measurement, marked: Names | None = None, centre
     )
 
 
+def trace_map(title: str, traced: Measurement, marked: Names | None = None) -> Heatmap:
+    """The mean of a `trace`, by role and layer, with each cell's interval. Dots and `marked` are as in `head_map`."""
+    if list(axes := traced.axes) != ["prompt", "layer", "role"]:
+        raise CircuitcheckError(f"{title}: a trace map needs the axes prompt, layer and role; found {', '.join(axes)}")
+    order = np.arange(len(traced.names)).reshape(traced.shape[1:]).T.ravel().tolist()
+    names, stands_out = [traced.names[index] for index in order], standing_out(traced, 0).ravel()[order]
+    return replace(
+        heatmap(title, traced.mean().T, axes["role"], [f"L{layer}" for layer in axes["layer"]]),
+        marked=tuple(map(names.index, traced.known(marked))) if marked else (),
+        standing_out=tuple(np.flatnonzero(stands_out).tolist()),
+        cells=tuple(estimated(traced[name], name) for name in names),
+    )
+
+
 def interval_chart(title: str, values: Mapping[str, Any]) -> IntervalChart:
     """Several estimates with their intervals, on one axis."""
     return IntervalChart(title=str(title), rows=tuple(estimated(each, label) for label, each in values.items()))

@@ -110,6 +110,8 @@ class ChanceCheck(Check):
     kind: Literal["chance"] = "chance"
     as_good: int
     null: list[float]
+    rivals: str = "sets"
+    """Or "directions"."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -133,6 +135,8 @@ class Heatmap:
     marked: tuple[int, ...] = ()
     """Cells to outline, counted row by row, as are those `standing_out`."""
     standing_out: Sometimes[tuple[int, ...]] = None
+    cells: Sometimes[tuple[Estimate, ...]] = None
+    """Each with its interval, row by row."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -81,7 +81,7 @@ def explain(check: AnyCheck) -> str:
     if isinstance(check, ChanceCheck):
         sets, as_good = len(check.null), check.as_good
         return (
-            f"{measured}. Of {sets} random sets, {as_good} lowered it at least as much: "
+            f"{measured}. Of {sets} random {check.rivals}, {as_good} did at least as much: "
             f"p {p_value((as_good + 1) / (sets + 1))}, and a pass needs p ≤ 0.025.{caveat}"
         )
     is_turned = (check.cells[0] if isinstance(check, GridCheck) else check).negated

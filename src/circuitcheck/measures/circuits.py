@@ -1,31 +1,26 @@
-"""Questions about a circuit: is it special, is it enough, is it needed, does it hold on new prompts?"""
+"""Questions about a circuit: is it enough, is it needed, does it hold on new prompts?"""
 
 from __future__ import annotations
 
-import math
-import random
-from collections import Counter
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from circuitcheck.core.circuit import Circuit, Parts, Roles
-from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.interventions import Reference, ablate, only, patch
 from circuitcheck.core.measurement import Measurement
-from circuitcheck.core.parts import Part
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.patching import patch_effect
-from circuitcheck.measures.predictions import Metric, measure, measure_each
-from circuitcheck.measures.queries import checked_heads, plain_cases
+from circuitcheck.measures.predictions import measure, measure_each
+from circuitcheck.measures.queries import Query, plain_cases
+from circuitcheck.measures.scoring import Metric, Scorer, better
 from circuitcheck.stats.samples import SEED, Statistic, ratio
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
 
-RANDOM_SETS = 199
 _NOTHING = Circuit.of(())
 
 
@@ -43,51 +38,6 @@ def ablation_effect(
     """The metric with the parts ablated, minus without."""
     edit = ablate(parts, method, at=at, reference=reference)
     return (measure(model, prompts, metric, edit) - measure(model, prompts, metric)).labelled(f"change with {edit}")
-
-
-@dataclass(frozen=True)
-class Chance:
-    drop: Measurement
-    """How much ablating the heads lowers the logit difference."""
-    null: np.ndarray
-    """[random set]: the mean of the same for each random set."""
-
-
-@takes_model_and_prompts
-def chance(
-    model: Model,
-    prompts: PromptSet,
-    heads: Parts,
-    method: str = "zero",
-    *,
-    at: Roles | None = None,
-    reference: Reference = None,
-    sets: int = RANDOM_SETS,
-    seed: int = SEED,
-) -> Chance:
-    """Ablate the heads, and `sets` other sets with as many heads in the same layers, at the same roles."""
-    circuit = Circuit(heads, at)
-    edit, roles = ablate(circuit, method, reference=reference), [where for _, where in sorted(circuit.members)]
-    drawn = random_head_sets(checked_heads(model, circuit.parts), model.n_heads, sets, seed)
-    rivals = [edit.on(Circuit.of(zip(parts, roles, strict=True))) for parts in drawn]
-    drops = measure(model, prompts, "logit") - measure_each(model, prompts, "logit", [edit, *rivals])
-    return Chance(drops[:, 0].labelled(f"drop with {edit}"), drops.mean()[1:])
-
-
-def random_head_sets(heads: tuple[Part, ...], n_heads: int, count: int, seed: int) -> list[tuple[Part, ...]]:
-    """Distinct sets other than `heads`. They may overlap it: leaving those out would make the p-value too small."""
-    per_layer = sorted(Counter(head.layer for head in heads).items())
-    others = math.prod(math.comb(n_heads, size) for _, size in per_layer) - 1
-    if others < count:
-        raise CircuitcheckError(
-            f"only {others} other sets have as many heads in the same layers, not {count}; pass sets={others} "
-            "(a pass needs at least 39), or rank single heads with evidence.in_top"
-        )
-    generator, drawn = random.Random(seed), dict.fromkeys([tuple(sorted(heads))])
-    while len(drawn) <= count:
-        units = [(layer, sorted(generator.sample(range(n_heads), size))) for layer, size in per_layer]
-        drawn[tuple(Part(layer, "z", unit) for layer, chosen in units for unit in chosen)] = None
-    return list(drawn)[1:]
 
 
 @takes_model_and_prompts
@@ -147,15 +97,21 @@ def minimality(
     alone, tested = only(circuit, method, reference=reference), Circuit(circuit if parts is None else parts).parts
     scores = measure_each(model, prompts, metric, [alone, *(alone.on(circuit.without(part)) for part in tested)])
     label = f"loss without it, with {alone}"
-    return {str(part): (scores[:, 0] - scores[:, at]).labelled(label) for at, part in enumerate(tested, 1)}
+    return {
+        str(part): ((scores[:, 0] - scores[:, at]) * better(metric)).labelled(label, scores.unit)
+        for at, part in enumerate(tested, 1)
+    }
 
 
 @takes_model_and_prompts
-def restored_share(model: Model, prompts: PromptSet, parts: Parts, *, at: Roles | None = None) -> Statistic:
+def restored_share(
+    model: Model, prompts: PromptSet, parts: Parts, *, at: Roles | None = None, metric: Metric = "logit"
+) -> Statistic:
     """The share of the gap between the corrupted and the clean run that restoring the parts together closes."""
     edit = patch(parts, at=at)
-    gap = measure(model, prompts, "logit") - measure(model, prompts, "logit", corrupted=True)
-    share = ratio(patch_effect(model, prompts, edit), gap.labelled("clean − corrupted logit difference"))
+    clean, corrupted = (measure(model, prompts, metric, corrupted=each) for each in (False, True))
+    gap = ((clean - corrupted) * better(metric)).labelled(f"clean − corrupted {clean.label}", clean.unit)
+    share = ratio(patch_effect(model, prompts, edit, metric), gap)
     return replace(share, label=f"share of the gap closed with {edit}")
 
 
@@ -189,12 +145,13 @@ def untrained_logit_diff(model: Model, prompts: PromptSet, networks: int = 8, se
     values = np.zeros(len(prompts))
     for network in sorted(set(number.values())):
         share = np.flatnonzero(network_of == network)
-        executor = model.executor(plain_cases(model, prompts.take(share)), untrained=seed * networks + network)
-        values[share] = executor.scores("logit")[:, 0]
+        some = prompts.take(share)
+        found = Scorer(model, some, Query(plain_cases(model, some)), seed * networks + network).measure("logit")
+        values[share] = found.values[:, 0]
     # The networks are the sample here; what the prompts share is no source of a preference.
     rows = (
         replace(row, columns={**row.columns, "network": str(at)}) for row, at in zip(prompts, network_of, strict=True)
     )
     shared_out = replace(prompts, rows=tuple(rows)).sampling("network")
     label = "logit difference with random weights"
-    return Measurement(values, shared_out, label, "logits", rounding=model.rounding, origin=executor.origin)
+    return Measurement(values, shared_out, label, "logits", rounding=model.rounding, origin=found.origin)

@@ -17,10 +17,12 @@ from circuitcheck.core.parts import Names, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.patching import patch_heads
-from circuitcheck.measures.predictions import METRICS, drop_unpatchable, measure
+from circuitcheck.measures.predictions import drop_unpatchable, measure
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
+
+METRICS = ("logit", "probability")
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.origins import Origin
 from circuitcheck.core.parts import Names, Part
 from circuitcheck.core.prompt_set import PromptSet
-from circuitcheck.engine.jobs import Case
 from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.queries import checked_heads, plain_cases
 
@@ -33,7 +32,8 @@ def head_attribution(model: Model, prompts: PromptSet, *, scaled: bool = True) -
     """
     heads = model.anatomy.parts("z", "DLA")
     _require_direct(model, heads, "DLA")
-    executor = model.executor(_single_answers(plain_cases(model, prompts), prompts))
+    _require_single_answers(model, prompts)
+    executor = model.executor(plain_cases(model, prompts))
     values, names = _of_heads(executor.attribution(scaled), heads)
     label, unit = ("DLA", "logits") if scaled else ("unscaled DLA", "")
     return Measurement(values, prompts, label + _before_cap(model), unit, names, model.rounding, executor.origin)
@@ -95,8 +95,9 @@ def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward:
     what = "DLA" if attended else "OV effect"
     _require_direct(model, parts, f"{what} by source")
     model.anatomy.require_values(parts[0], f"{what} by source")
-    cases = plain_cases(model, prompts, source)
-    executor = model.executor(_single_answers(cases, prompts) if toward == "answer" else cases)
+    if toward == "answer":
+        _require_single_answers(model, prompts)
+    executor = model.executor(plain_cases(model, prompts, source))
     values = executor.written_from(parts[0], toward == "source", attended).astype(float)
     label = f"{parts[0]} {what} from {source} toward the {toward}{_before_cap(model)}"
     return Measurement(values, prompts, label, "logits", (), model.rounding, executor.origin | Origin.of_names(*parts))
@@ -118,8 +119,7 @@ def _of_heads(values: np.ndarray, heads: Sequence[Part]) -> tuple[np.ndarray, tu
     return values.take(layers, 1).astype(float), tuple(str(head._replace(kind="z")) for head in heads)
 
 
-def _single_answers(cases: list[Case], prompts: PromptSet) -> list[Case]:
-    for case, row in zip(cases, prompts, strict=True):
-        if max(map(len, case.answers)) > 1:
+def _require_single_answers(model: Model, prompts: PromptSet) -> None:
+    for answers, row in zip(model.tokeniser.answers(prompts, "DLA"), prompts, strict=True):
+        if max(map(len, answers)) > 1:
             raise PromptError(f"{row.place}: DLA needs single answers, since a set's summed probability is not linear")
-    return cases

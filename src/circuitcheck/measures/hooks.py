@@ -13,6 +13,7 @@ from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.interventions import Hook
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.engine.jobs import Case, UserHook
+from circuitcheck.prompts.noise import plain
 from circuitcheck.prompts.tokens import Tokens
 
 Locate = Callable[[tuple[str, ...]], list[Tokens]]
@@ -24,9 +25,9 @@ class Batch:
 
     def __init__(self, prompts: PromptSet, cases: Sequence[Case], locate: Locate) -> None:
         self.indices = [case.number for case in cases]
-        """Their places among the measured prompts."""
-        self.tokens = np.array([case.tokens for case in cases])
-        """[prompt, position]: those being run, which are the twins' in a restoring patch."""
+        """Their places among the measured prompts. With answers of several tokens, a prompt is seen more than once."""
+        self.tokens = plain(np.array([case.tokens for case in cases]))
+        """[prompt, position]: those being run, the twins' in a restoring patch, then any start of an answer."""
         self._all, self._locate = prompts, locate
 
     @cached_property

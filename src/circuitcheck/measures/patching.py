@@ -5,18 +5,22 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from circuitcheck.core.circuit import Circuit, Roles
+from circuitcheck.core.circuit import Circuit, Roles, role_names
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.interventions import DIRECTIONS, Edit, Intervention, checked, patch
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.parts import HEAD_INPUTS, Names, Part, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.arguments import takes_model_and_prompts
-from circuitcheck.measures.predictions import Metric, measure_each
+from circuitcheck.measures.predictions import measure_each
 from circuitcheck.measures.queries import query
+from circuitcheck.measures.scoring import Metric, better
 
 if TYPE_CHECKING:
     from circuitcheck.engine.model import Model
+
+_KINDS = {"output": "z"}
+_TRACED = {"resid": "resid", "attention": "attn", "mlp": "mlp"}
 
 
 @takes_model_and_prompts
@@ -34,6 +38,7 @@ def patch_heads(
     prompts: PromptSet,
     heads: Names | None = None,
     *,
+    site: str = "output",
     direction: str = "restore",
     at: Roles | None = None,
     to: Names | None = None,
@@ -41,11 +46,16 @@ def patch_heads(
 ) -> Measurement:
     """The `patch_effect` of each head alone: [prompt, layer, head], or [prompt, part] for those named.
 
+    `site` is what is patched in a sweep of all heads: "output", "pattern", "q", "k" or "v".
     With `to`, only the direct path to the logits or to those inputs is patched, from every earlier layer.
     """
+    if site not in ("output", "pattern", *HEAD_INPUTS) or (heads is not None and site != "output"):
+        raise CircuitcheckError(f"site={site!r}: expected output, pattern, q, k or v, or else names like L7H3.pattern")
     layers = model.n_layers if to is None or to == "logits" else min(part.layer for part in parse_parts(to))
     if heads is None:
-        parts = [part for part in model.anatomy.parts("z", "a sweep over heads") if part.layer < layers]
+        parts = [
+            part for part in model.anatomy.parts(_KINDS.get(site, site), "a sweep over heads") if part.layer < layers
+        ]
     else:
         parts = list(parse_parts(heads))
     shape = (-1, model.n_heads) if heads is None else (len(parts),)
@@ -59,6 +69,32 @@ def patch_mlps(
     """[prompt, layer]: the `patch_effect` of each MLP alone."""
     mlps = model.anatomy.parts("mlp", "a sweep over MLPs")
     return patch_heads(model, prompts, mlps, direction=direction, at=at, metric=metric)
+
+
+@takes_model_and_prompts
+def trace(
+    model: Model,
+    prompts: PromptSet,
+    at: Roles,
+    site: str = "resid",
+    *,
+    direction: str = "restore",
+    metric: Metric = "logit",
+) -> Measurement:
+    """[prompt, layer, role]: the `patch_effect` of each layer's "resid", "attention" or "mlp", at each role alone.
+
+    A cell is named like "L6RESID@subject", which `patch` and `ablate` take too.
+    """
+    if site not in _TRACED:
+        raise CircuitcheckError(f"cannot trace {site!r}; expected {', '.join(_TRACED)}")
+    roles, present = (
+        tuple(dict.fromkeys(role_names(at))),
+        model.anatomy.parts("z" if site == "attention" else site, "a trace"),
+    )
+    parts = [Part(layer, _TRACED[site]) for layer in sorted({part.layer for part in present})]
+    edits = [patch(part, direction, at=[role]) for part in parts for role in roles]
+    names = [f"{part}@{role}" for part in parts for role in roles]
+    return _effects(model, prompts, edits, names, metric, (len(parts), len(roles)))
 
 
 @takes_model_and_prompts
@@ -92,16 +128,20 @@ def screen(model: Model, prompts: PromptSet, units: str = "heads", *, at: Roles 
     if units not in kinds:
         raise CircuitcheckError(f"cannot screen {units!r}; expected heads or neurons")
     parts = model.anatomy.parts(kinds[units], f"a screen of {units}")
-    executor = query(model, prompts, [patch(parts[0], at=at)])
+    model.tokeniser.answers(prompts, "a screen")
+    asked = query(model, prompts, [patch(parts[0], at=at)])
+    executor = model.executor(asked.cases, asked.job)
     values, names = executor.linear_effects(kinds[units]), tuple(map(str, parts))
-    return Measurement(values, prompts, "estimated patching effect", "logits", names, model.rounding, executor.origin)
+    return Measurement(
+        values, prompts, "estimated patching effect", "logits", names, model.rounding, executor.origin | asked.origin
+    )
 
 
 def _effects(
     model: Model,
     prompts: PromptSet,
     edits: Sequence[Intervention],
-    names: Sequence[Part],
+    names: Sequence[Part | str],
     metric: Metric,
     shape: tuple[int, ...],
 ) -> Measurement:
@@ -114,6 +154,11 @@ def _effects(
     unpatched = Intervention(tuple(nothing if step in patches else step for step in edits[0].steps))
     scores = measure_each(model, prompts, metric, [*edits, unpatched])
     change = scores[:, :-1] - scores[:, -1]
-    values = (change.values if patches[0].method == "restore" else -change.values).reshape(len(prompts), *shape)
-    rounding, named = change.rounding.reshape(values.shape), tuple(str(Part(*name)) for name in names)
+    values = (change.values * better(metric) * (1 if patches[0].method == "restore" else -1)).reshape(
+        len(prompts), *shape
+    )
+    rounding, named = (
+        change.rounding.reshape(values.shape),
+        tuple(name if isinstance(name, str) else str(Part(*name)) for name in names),
+    )
     return Measurement(values, prompts, "patching effect", scores.unit, named, rounding, scores.origin)

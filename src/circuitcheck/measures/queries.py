@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, repeat
 from typing import TYPE_CHECKING, NamedTuple
 
+import numpy as np
+import xxhash
+
 from circuitcheck.core.circuit import Roles, Where
-from circuitcheck.core.errors import CircuitcheckError, PromptError
+from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.interventions import DIRECTIONS, Edit, Hook, Intervention
 from circuitcheck.core.origins import Origin
 from circuitcheck.core.parts import HEAD_INPUTS, Names, Part, parse_heads
 from circuitcheck.core.prompt_set import PromptSet
-from circuitcheck.engine.jobs import Case, Job, Placement, Pool, UserHook, Variant
+from circuitcheck.engine.jobs import Case, Change, Job, Pool, UserHook, Variant
 from circuitcheck.measures.hooks import bound
-from circuitcheck.measures.references import References, drawn
-from circuitcheck.prompts.roles import positions, twin_problems
+from circuitcheck.measures.sources import Placed, Source
+from circuitcheck.prompts.roles import positions
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
+from circuitcheck.prompts.twins import matches, required_twins
 
 if TYPE_CHECKING:
     from circuitcheck.engine.anatomy import Anatomy
-    from circuitcheck.engine.executor import Executor
     from circuitcheck.engine.model import Model
-
-_IN_WORDS = {
-    "zero": "Zero ablation: the output is set to zero, with no reference.",
-    "restore": "Patching: the clean prompt's values are put into the run of {}.",
-    "corrupt": "Corruption: the values of {} are put into the clean run.",
-}
 
 
 class _Slot(NamedTuple):
@@ -37,8 +34,22 @@ class _Slot(NamedTuple):
 
     step: int
     roles: Where
-    outside: bool
+    outside: bool = False
     """Whether it is every position but the roles'."""
+
+
+@dataclass(frozen=True)
+class Query:
+    cases: list[Case]
+    job: Job | None = None
+    origin: Origin = field(default_factory=Origin)
+    slots: Sequence[Placed] = ()
+
+    def continued(self, row: int, prefix: Tokens) -> Case:
+        """That prompt's case, followed by the start of an answer."""
+        case = self.cases[row]
+        placements = tuple(slot.continued(row, len(case.tokens), prefix) for slot in self.slots)
+        return case._replace(tokens=case.tokens + prefix, placements=placements)
 
 
 def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
@@ -48,113 +59,98 @@ def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
     return parts
 
 
-def plain_cases(model: Model, prompts: PromptSet, roles: Roles | None = None, corrupted: bool = False) -> list[Case]:
+def plain_cases(model: Model, prompts: PromptSet, roles: Roles | None = None, on_twins: bool = False) -> list[Case]:
+    """Their answers are the first tokens only; `Scorer` follows the longer ones."""
     tokeniser = model.tokeniser
-    tokens = tokeniser.corrupted(prompts) if corrupted else tokeniser.prompts(prompts)
-    read_at = [()] * len(prompts) if roles is None else positions(tokeniser, prompts, roles)
-    return list(map(Case, tokens, repeat(()), tokeniser.answers(prompts), read_at, count()))
+    tokens = required_twins(tokeniser, prompts) if on_twins else tokeniser.prompts(prompts)
+    read_at = [()] * len(prompts) if roles is None else _located(tokeniser, prompts, on_twins, roles)
+    answers = [each.first_tokens for each in tokeniser.continuations(prompts)]
+    return list(map(Case, tokens, repeat(()), answers, read_at, count()))
 
 
-def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention], corrupted: bool = False) -> Executor:
-    """The interventions differ only in their parts and receivers, so they make one job."""
+def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention], corrupted: bool = False) -> Query:
+    """The interventions differ only in their parts, directions and receivers, so they make one job."""
     anatomy, first = model.anatomy, interventions[0]
-    edited = [list(_edited(anatomy, intervention)) for intervention in interventions]
-    slots = sorted({slot: None for some in edited for _, slot in some}, key=lambda slot: slot.step)
+    on_twins = corrupted or any(edit.method == "restore" for edit in first.edits)
+    plain = plain_cases(model, prompts, on_twins=on_twins)
+    if not first.steps:
+        return Query(plain)
+
+    vectors: dict[str, np.ndarray] = {}
+    edited = [list(_edited(anatomy, intervention, vectors)) for intervention in interventions]
+    # A row of a pattern depends on every earlier token, so its values come by way of a slot that covers them all.
+    of_patterns = {slot: _Slot(slot.step, None) for some in edited for part, slot, _ in some if part.kind == "pattern"}
+    used = [slot for some in edited for _, slot, _ in some]
+    slots = sorted(dict.fromkeys([*used, *of_patterns.values()]), key=lambda slot: slot.step)
     number = {slot: index for index, slot in enumerate(slots)}
     variants = tuple(
-        Variant(tuple(sorted((part, number[slot]) for part, slot in some)), _receivers(anatomy, intervention))
-        for some, intervention in zip(edited, interventions, strict=True)
+        Variant(tuple(sorted(Change(part, number[slot], key) for part, slot, key in some)), _receivers(anatomy, each))
+        for some, each in zip(edited, interventions, strict=True)
     )
 
-    restoring = any(edit.method == "restore" for edit in first.edits)
-    plain = plain_cases(model, prompts, corrupted=corrupted or restoring)
-    tokens = [case.tokens for case in plain]
-    placements: list[list[Placement]] = []
+    placed: list[Placed] = []
     pools: dict[str, Pool] = {}
     fills, methods = [], []
     steps: list[int | UserHook] = []
     for step, edit in enumerate(first.steps):
         if isinstance(edit, Hook):
-            steps.append(bound(edit, prompts, partial(_located, model.tokeniser, prompts, corrupted or restoring)))
+            steps.append(bound(edit, prompts, partial(_located, model.tokeniser, prompts, on_twins)))
             continue
-        source = _Source(model, prompts, edit, tokens, restoring)
+        source = Source(model.tokeniser, prompts, edit, on_twins)
         methods.append(source.in_words)
         for slot in (slot for slot in slots if slot.step == step):
+            if slot in of_patterns:
+                source.require_same_positions(slot.roles, "its attention pattern cannot be patched")
             steps.append(number[slot])
-            placements.append(source.placements(slot, pools))
-            fills.append(edit.method if edit.method in ("zero", "mean") else "donor")
+            placed.append(source.placed(slot.roles, slot.outside, pools))
+            fills.append(edit.method if edit.method in ("zero", "mean", "steer") else "donor")
 
-    cases = [case._replace(placements=tuple(some[case.number] for some in placements)) for case in plain]
-    job = Job(variants, tuple(fills), pools, tuple(steps))
+    covering = {number[slot]: number[whole] for slot, whole in of_patterns.items()}
+    job = Job(variants, tuple(fills), pools, tuple(steps), vectors, covering)
     if any(kind in ("z", "v") for kind, _ in job.sites("zero")):
         anatomy.require_zero_point("zero ablation")
-    executor = model.executor(cases, job if first.steps else None)
-    named = [part for each in interventions for edit in each.edits for part in (*edit.circuit.parts, *edit.to)]
-    return replace(executor, origin=executor.origin | Origin(methods=tuple(methods)) | Origin.of_names(*named))
+    cases = [case._replace(placements=tuple(slot.placements[case.number] for slot in placed)) for case in plain]
+    edits = [edit for each in interventions for edit in each.edits]
+    named = [name for edit in edits for name in (*edit.circuit.parts, *edit.to, edit.circuit.along)]
+    return Query(cases, job, Origin(methods=tuple(methods)) | Origin.of_names(*named), placed)
 
 
-class _Source:
-    """Where one edit's values come from."""
-
-    def __init__(self, model: Model, prompts: PromptSet, edit: Edit, tokens: list[Tokens], restoring: bool) -> None:
-        self._tokeniser, self._edit, self._tokens = model.tokeniser, edit, tokens
-        by_column = edit.method == "corrupt" and isinstance(edit.reference, str)
-        self._prompts = prompts.corrupted_by(str(edit.reference)) if by_column else prompts
-        self._on_pairs = restoring or edit.method in DIRECTIONS
-        if edit.method in ("mean", "resample"):
-            self._references = References.of(model.tokeniser, prompts, edit.reference)
-            self.in_words = self._references.in_words(edit.method)
-        else:
-            twin = f"its twin in the column {edit.reference!r}" if by_column else "its corrupted twin"
-            self.in_words = _IN_WORDS[edit.method].format(twin)
-
-    def placements(self, slot: _Slot, pools: dict[str, Pool]) -> list[Placement]:
-        """One for each prompt. The pools that they take means over are added to `pools`."""
-        tokeniser, method, edited = self._tokeniser, self._edit.method, self._positions(slot)
-        if method == "zero":
-            return [Placement(some) for some in edited]
-        if method in DIRECTIONS:
-            donors = (tokeniser.prompts if method == "restore" else tokeniser.corrupted)(self._prompts)
-            return list(map(Placement, edited, edited, donors))
-        found, own = self._references.placements(edited, None if slot.outside else slot.roles)
-        if method == "resample":
-            return drawn(self._tokens, found, own, self._edit.seed)
-        pools |= own
-        return found
-
-    def _positions(self, slot: _Slot) -> list[Tokens]:
-        if slot.roles is None:
-            return [tuple(range(len(sequence))) for sequence in self._tokens]
-        inside = _located(self._tokeniser, self._prompts, self._on_pairs, slot.roles)
-        if not slot.outside:
-            return inside
-        return [tuple(sorted(set(range(len(t))) - set(some))) for t, some in zip(self._tokens, inside, strict=True)]
-
-
-def _located(tokeniser: Tokeniser, prompts: PromptSet, on_pairs: bool, roles: tuple[str, ...]) -> list[Tokens]:
-    """The roles' positions. `on_pairs` if they must hold for the twins too."""
-    for row, problem in zip(prompts, twin_problems(tokeniser, prompts, roles) if on_pairs else [], strict=False):
-        if problem:
-            raise PromptError(
-                f"{row.place}: {problem}, so it cannot be patched there; fix the pair, or leave such pairs out "
-                f"with drop_unpatchable(model, prompts, at={' '.join(roles)!r})"
-            )
+def _located(tokeniser: Tokeniser, prompts: PromptSet, on_twins: bool, roles: Roles) -> list[Tokens]:
+    if on_twins:
+        return [theirs for _, theirs in matches(tokeniser, prompts, roles)]
     return positions(tokeniser, prompts, roles)
 
 
-def _edited(anatomy: Anatomy, intervention: Intervention) -> Iterator[tuple[Part, _Slot]]:
-    """Each part that is replaced, and where."""
+def _edited(
+    anatomy: Anatomy, intervention: Intervention, vectors: dict[str, np.ndarray]
+) -> Iterator[tuple[Part, _Slot, str]]:
+    """Each part that is changed, where, and along which of `vectors`, to which any direction is added."""
     for step, edit in enumerate(intervention.steps):
         if isinstance(edit, Hook):
             continue
-        for part, roles in edit.circuit.members:
-            anatomy.check(part)
-            if roles or not edit.all_other:
-                yield Part(*part), _Slot(step, roles, bool(edit.all_other))
+        key = _along(anatomy, edit, vectors)
+        for named, roles in edit.circuit.members:
+            if named.kind == "pattern" and edit.method not in DIRECTIONS:
+                raise CircuitcheckError(f"{named} can be patched from the twin, but has no {edit.method} ablation")
+            for part in anatomy.expanded(named):
+                if roles or not edit.all_other:
+                    yield part, _Slot(step, roles, bool(edit.all_other)), key
         spared = set(edit.circuit.parts)
         for kind in edit.all_other:
             every = anatomy.parts(kind, "running a circuit alone")
-            yield from ((part, _Slot(step, None, False)) for part in every if part not in spared)
+            yield from ((part, _Slot(step, None), "") for part in every if part not in spared)
+
+
+def _along(anatomy: Anatomy, edit: Edit, vectors: dict[str, np.ndarray]) -> str:
+    if (direction := edit.circuit.along) is None:
+        return ""
+    for part in direction.sites:
+        anatomy.check(part)
+        if (size := direction.vectors.shape[1]) != (width := anatomy.widths[part.kind, part.layer]):
+            raise CircuitcheckError(f"{direction.name} has {size} numbers, but {part} has {width}")
+    found = direction.vectors * edit.amount if edit.method == "steer" else direction.basis
+    vectors[key := xxhash.xxh3_128_hexdigest(found.tobytes())] = found
+    return key
 
 
 def _receivers(anatomy: Anatomy, intervention: Intervention) -> tuple[Part, ...]:
@@ -165,13 +161,16 @@ def _receivers(anatomy: Anatomy, intervention: Intervention) -> tuple[Part, ...]
         anatomy.check(receiver)
         if receiver.kind not in HEAD_INPUTS:
             raise CircuitcheckError(f"a path ends at 'logits' or at a head's input, like L9H9.q; not at {receiver}")
-    for sender in edit.circuit.parts:
-        if sender.kind in HEAD_INPUTS:
-            raise CircuitcheckError(f"a path starts at a head, an MLP or a neuron; not at {sender}")
+    senders = [part for named in edit.circuit.parts for part in anatomy.expanded(named)]
+    for sender in senders:
+        if sender.kind not in ("z", "mlp", "neuron") or edit.circuit.along:
+            raise CircuitcheckError(
+                f"a path starts at a head, an MLP or a neuron; not at {edit.circuit.along or sender}"
+            )
         if inputs and sender.layer >= inputs[0].layer:
             raise CircuitcheckError(f"no path leads from {sender} to {inputs[0]}, which is not in a later layer")
-        if sender.kind == "neuron" and (whole := Part(sender.layer, "mlp")) in edit.circuit.parts:
+        if sender.kind == "neuron" and (whole := Part(sender.layer, "mlp")) in senders:
             raise CircuitcheckError(f"{sender} is part of {whole}, so a path from both would count it twice")
-    for part in (*edit.circuit.parts, *inputs):
+    for part in (*senders, *inputs):
         anatomy.require_path(part, "path patching")
     return inputs or (Part(anatomy.n_layers, "resid"),)

@@ -17,6 +17,7 @@ from circuitcheck.engine.jobs import Member, Placement, Pool
 from circuitcheck.engine.store import digest
 from circuitcheck.prompts.roles import positions, role_columns
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
+from circuitcheck.prompts.twins import twins as twins_of
 
 _MANY_ANSWERS = 5
 
@@ -29,7 +30,7 @@ class _Candidate(NamedTuple):
     frame: Frame | None
     row: int
     """Its place among the prompts whose roles it has."""
-    answer: Tokens | None = None
+    answer: tuple[Tokens, ...] | None = None
     """Set if it is one of the measured prompts, which carry their answer."""
 
 
@@ -56,7 +57,7 @@ class References:
         everyone = _Fitness.of(candidates)
         lined_up = {frame: _Fitness.of(some) for frame, some in _by_frame(candidates).items()}
         frames: list[Frame | None] = list(_frames(tokens, [ours[role] for role in shared]))
-        for index, (_, foil) in enumerate(tokeniser.answers(prompts)):
+        for index, (_, foil) in enumerate(tokeniser.continuations(prompts)):
             if not everyone.suits(tokens[index], foil):
                 raise PromptError(
                     f"{prompts[index].place}: {everyone.flaw}, so a mean or a resampled value would still carry this "
@@ -85,7 +86,7 @@ class References:
         for frame in dict.fromkeys(self.frames):
             if frame is None:
                 longest = max(len(some) for some, own in zip(edited, self.frames, strict=True) if own is None)
-                pool = self._from_the_end(roles, longest)
+                pool = self._from_the_end(roles, max(longest, 1))
             else:
                 pool = _weighted([(each, tuple(range(frame[0]))) for each in by_frame[frame]])
             key_of[frame] = digest(pool)
@@ -94,6 +95,10 @@ class References:
             Placement(some, some if frame else _slots_from_the_end(some), pool=key_of[frame])
             for some, frame in zip(edited, self.frames, strict=True)
         ], pools
+
+    def last_means(self) -> list[int]:
+        """For each prompt, which of its pool's means is that of the last token."""
+        return [frame[0] - 1 if frame else 1 for frame in self.frames]
 
     def _from_the_end(self, roles: Sequence[str] | None, slots: int) -> Pool:
         """First tokens go with each other, as their activations are like no others. The rest count back."""
@@ -130,7 +135,7 @@ def drawn(
 class _Fitness(NamedTuple):
     kinds: int
     """How many different answers the candidates carry: none, unless they are the measured prompts."""
-    answers: set[int]
+    answers: set[Tokens]
     sequences: set[Tokens]
 
     @classmethod
@@ -145,7 +150,7 @@ class _Fitness(NamedTuple):
         answer = "the same answer" if self.kinds == 1 else "one of a few answers, none of them its foil,"
         return f"every prompt has {answer} and none has a twin"
 
-    def suits(self, tokens: Tokens, foil: Tokens) -> bool:
+    def suits(self, tokens: Tokens, foil: tuple[Tokens, ...]) -> bool:
         """A prompt's own answer must be offset by its foil, or be one of many."""
         is_neutral = not 0 < self.kinds < _MANY_ANSWERS or (self.kinds > 1 and not self.answers.isdisjoint(foil))
         return is_neutral and self.sequences != {tokens}
@@ -158,7 +163,7 @@ def _candidates(
     own = tokeniser.prompts(source)
     twins = [
         _Candidate(twin, frames[row] if len(twin) == len(own[row]) else None, row)
-        for row, twin in enumerate([] if isinstance(reference, PromptSet) else tokeniser.twins(source))
+        for row, twin in enumerate([] if isinstance(reference, PromptSet) else twins_of(tokeniser, source))
         if twin and twin != own[row]
     ]
     if twins:
@@ -167,7 +172,7 @@ def _candidates(
         raise PromptError(f"{source.name}: the column {reference!r} holds no prompt that differs from its row's")
     if set(own) != measured:
         return f"the prompts of {source.name}", list(map(_Candidate, own, frames, count()))
-    answers = [answers.correct for answers in tokeniser.answers(source)]
+    answers = [answers.correct for answers in tokeniser.continuations(source)]
     name = "the measured prompts themselves, each answer weighted equally"
     return name, list(map(_Candidate, own, frames, count(), answers))
 

@@ -22,8 +22,11 @@ _TEXTS = ("prompt", "corrupted")
 _REQUIRED = ("prompt", "correct", "incorrect", "correct_idx", "incorrect_idx")
 
 
-def is_header(cells: Sequence[str]) -> bool:
+def is_header(cells: Sequence[str], prompt: str | None = None) -> bool:
+    """`prompt` is that column's name, if the user gave one."""
     names = [column_key(cell) for cell in cells if cell.strip()]
+    if prompt:
+        return column_key(prompt) in names
     is_chat = not set(CHAT_COLUMNS).isdisjoint(names) and any(MEANING.get(name) in _REQUIRED for name in names)
     return len(names) > 1 and (is_chat or any(MEANING.get(name) == "prompt" for name in names))
 

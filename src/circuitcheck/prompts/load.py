@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import BETWEEN_MESSAGES, Answer, Level, Prompt, as_it_looks, column_key
 from circuitcheck.core.prompt_set import Bos, PromptSet
 from circuitcheck.prompts.columns import MEANING, NAMES, is_header
+from circuitcheck.prompts.layouts import Verbatim, arranged, how_to_map
 from circuitcheck.prompts.messages import CHAT_COLUMNS, Message, is_listed, listed_messages, take_messages
 from circuitcheck.prompts.tables import Converted, Row, check_count, read_rows
 from circuitcheck.prompts.templates import expand
@@ -21,6 +23,11 @@ from circuitcheck.prompts.templates import expand
 _UNSPACED_SCRIPTS = ("CJK", "HIRAGANA", "KATAKANA", "IDEOGRAPHIC", "FULLWIDTH")
 _TABLES = (".csv", ".tsv", ".txt", ".xlsx")
 _SPACES = " \t"
+_HEADER = "the columns prompt and correct, or others named as in load_prompts(..., columns={'prompt': 'text'})"
+_LONE_ID = (
+    "a correct_idx with no incorrect answer may not be a token id (in greater-than files it is a year); compute the "
+    "answers with load_prompts(..., answers=), or if it is one, say so with columns={'correct_idx': 'correct_idx'}"
+)
 _ALTERNATIVE = re.compile(r"\|(?<!<\|)(?!>)")  # Not the bars of a special token, such as <|endoftext|>.
 _ITEM = r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|\d++"""
 _SAVED_LIST = re.compile(rf"\[(?:\s*+(?:{_ITEM}),?)++\s*\]")
@@ -33,6 +40,8 @@ def load_prompts(
     source: str | os.PathLike[str] | Iterable[Mapping[str, Any]],
     *,
     answers: AnswerRule | None = None,
+    columns: Mapping[str, str] | None = None,
+    per_token: bool = False,
     bos: Bos = "auto",
     chat: bool = False,
     breakdown: str | None = None,
@@ -40,7 +49,10 @@ def load_prompts(
 ) -> PromptSet:
     """Read a prompt file, or a list of dicts with the same columns.
 
-    `answers` computes (correct, incorrect) from a row, for files that hold none. `breakdown` names a column whose
+    `columns` says where a row of another layout keeps each of our columns, as in {"correct": "target.str"}.
+    `answers` computes (correct, incorrect) from a row, for files that hold none.
+    `per_token` divides each answer's log-probability by its number of tokens.
+    `breakdown` names a column whose
     groups the report also shows one by one. `bos` overrides whether the model's prompts usually start with its BOS
     token. `chat` makes each prompt a user's message in the model's chat template.
     """
@@ -52,7 +64,7 @@ def load_prompts(
         if path.suffix.lower() == ".toml":
             expanded = expand(path)
         else:
-            rows = read_rows(path, is_header, "the columns prompt, correct, incorrect")
+            rows = read_rows(path, partial(is_header, prompt=(columns or {}).get("prompt")), _HEADER)
     else:
         file = name = name or "prompts"
         rows = (
@@ -62,7 +74,10 @@ def load_prompts(
 
     prompts = []
     for (place, cells), levels in expanded or ((row, ()) for row in rows):
+        cells = cells if answers and not columns else arranged(place, cells, columns)
         prompts.append(_prompt(place, cells, answers, levels, chat))
+        if not prompts[-1].incorrect and isinstance(prompts[-1].correct[0], int) and not columns:
+            raise PromptError(f"{place}: {_LONE_ID}")
         check_count(file, len(prompts))
     if not prompts:
         raise PromptError(f"{file}: the file holds no prompts")
@@ -72,7 +87,7 @@ def load_prompts(
                 raise PromptError(f"{row.place}: the cluster is empty, but other rows have one")
     if file.lower().endswith(_TABLES):
         _check_leading_spaces(prompts)
-    prompt_set = PromptSet(tuple(prompts), name, bos, breakdown)
+    prompt_set = PromptSet(tuple(prompts), name, bos, breakdown, per_token=per_token)
     _ = prompt_set.clusters, breakdown and prompt_set.column(breakdown)  # Refuse now, not after a long run.
     return prompt_set
 
@@ -102,7 +117,11 @@ def _prompt(
     typed = _text(place, "prompt", known.get("prompt"))
     text = typed.rstrip(_SPACES)
     if not text.strip():
-        raise PromptError(f"{place}: the prompt is missing or empty (columns: {', '.join(cells)})")
+        raise PromptError(
+            f"{place}: the prompt is empty"
+            if "prompt" in known
+            else f"{place}: no 'prompt' column {how_to_map(cells, 'prompt')}"
+        )
     if rule:
         correct, incorrect = rule({column: str(cell) for column, cell in cells.items()})
         known["correct"], known["incorrect"] = (a if isinstance(a, str) else list(a) for a in (correct, incorrect))
@@ -115,14 +134,15 @@ def _prompt(
         return tuple(_integer(place, "token id", cell) for cell in _listed(place, side, known[f"{side}_idx"]))
 
     def answers(side: str) -> tuple[Answer, ...]:
+        if isinstance(known.get(side), Verbatim):
+            return (str(known[side]),)
         if side in known:
             return tuple(_join(place, before_answer, answer) for answer in _listed(place, side, known[side]))
         if f"{side}_idx" in known:
             return ids(side)
-        raise PromptError(
-            f"{place}: no {side!r} column (columns: {', '.join(cells)}); "
-            "add one, or compute the answers with load_prompts(..., answers=)"
-        )
+        if side == "incorrect":
+            return ()
+        raise PromptError(f"{place}: no {side!r} column {how_to_map(cells, side)}, or compute it with answers=")
 
     spelled = [side for side in ("correct", "incorrect") if side in known]
     twice = [side for side in spelled if f"{side}_idx" in known] if len(spelled) == 1 else []

@@ -1,27 +1,74 @@
-"""Roles to token positions, and whether prompts line up there."""
+"""Roles to token positions."""
+
+from __future__ import annotations
 
 import re
-from bisect import bisect
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import groupby
+from dataclasses import dataclass
 
 from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import Prompt, column_key
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.prompts.chat import Span
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
 
-_SHIFTED = re.compile(r"(.+?)([+-]\d+)")
+_ROLE = re.compile(r"(.+?)(?:\[(-?\d+)\])?([+-]\d+)?", re.DOTALL)
 _NUMBERED = re.compile(r"(.+)#(\d+)")
-_WORD = re.compile(r"\w+")
+
+
+@dataclass(frozen=True)
+class Role:
+    """ "subject" is all of that word's tokens, "subject[-1]" the last of them, and "subject+1" the token after."""
+
+    name: str
+    column: str
+    index: int | None
+    shift: int
+
+    @classmethod
+    def of(cls, name: str) -> Role:
+        if not (match := _ROLE.fullmatch(name)):
+            raise PromptError("a role's name is empty")
+        return cls(name, match[1], None if match[2] is None else int(match[2]), int(match[3] or 0))
+
+    @property
+    def key(self) -> str:
+        return column_key(self.column)
+
+    def is_word(self, row: Prompt) -> bool:
+        return self.key in row.columns and self.key not in row.token_roles
+
+    def locate(
+        self, tokeniser: Tokeniser, row: Prompt, length: int, text: str | None = None, span: Span | None = None
+    ) -> list[int]:
+        """In the row's prompt; or in its twin, given as `text` with the `span` that the role's word has there."""
+        spans = tokeniser.spans(row, text or row.text)
+        bos = length - len(spans)
+        if self.key in row.token_roles:
+            _check_indices(row, spans)
+            found = [bos + row.token_roles[self.key] % len(spans)]
+        elif self.key in ("first", "last") and self.key not in row.columns:
+            found = [0 if self.key == "first" else length - 1]
+        else:
+            found = [bos + index for index in _covering(spans, span or word_span(row, self.column))]
+        if self.index is not None:
+            if not -len(found) <= self.index < len(found):
+                raise PromptError(f"{row.place}: {self.name!r} falls outside the role's {len(found)} tokens")
+            found = [found[self.index]]
+        if self.shift:
+            found = [found[-1 if self.shift > 0 else 0] + self.shift]
+        if not found or not 0 <= found[0] < length:
+            raise PromptError(f"{row.place}: {self.name!r} falls outside the prompt's {length} tokens")
+        return found
 
 
 def positions(tokeniser: Tokeniser, prompts: PromptSet, roles: Roles) -> list[Tokens]:
-    """Where the roles are in each prompt. "first" and "last" are built in; "verb+1" is the token after it."""
-    names = role_names(roles)
+    """Where the roles are in each prompt. "first" and "last" are built in."""
+    parsed = list(map(Role.of, role_names(roles)))
     return [
-        tuple(sorted({position for name in names for position in _locate(tokeniser, row, name, len(tokens))}))
+        tuple(sorted({position for role in parsed for position in role.locate(tokeniser, row, len(tokens))}))
         for row, tokens in zip(prompts, tokeniser.prompts(prompts), strict=True)
     ]
 
@@ -32,62 +79,6 @@ def role_columns(tokeniser: Tokeniser, prompts: PromptSet) -> dict[str, list[Tok
     for name in [*prompts[0].columns, *prompts[0].token_roles]:
         with suppress(PromptError):
             found[name] = positions(tokeniser, prompts, [name])
-    return found
-
-
-def twin_problems(tokeniser: Tokeniser, prompts: PromptSet, roles: Roles) -> list[str | None]:
-    """For pairs of one length: whether a role's tokens in the prompt are some other words' in the twin."""
-
-    def problem(row: Prompt, clean: Tokens, twin: Tokens) -> str | None:
-        moved = _moved(tokeniser, row, clean, twin)
-        for name in role_names(roles) if moved else ():
-            is_word = column_key(_split(name)[0]) in row.columns
-            if is_word and not moved.isdisjoint(_locate(tokeniser, row, name, len(clean))):
-                return f"the words around {name!r} are at other tokens in the corrupted form, {row.corrupted!r}"
-        return None
-
-    return list(map(problem, prompts, tokeniser.prompts(prompts), tokeniser.corrupted(prompts)))
-
-
-def _moved(tokeniser: Tokeniser, row: Prompt, clean: Tokens, twin: Tokens) -> set[int]:
-    """Positions in runs of differing tokens in which a word has shifted, not been replaced or exchanged."""
-
-    def words(text: str, run: Sequence[int]) -> dict[int, str]:
-        """By their first token."""
-        spans = tokeniser.spans(row, text)
-        bos = len(clean) - len(spans)
-        found = _WORD.finditer(text, spans[run[0] - bos][0], spans[run[-1] - bos][1])
-        return {bisect(spans, word.start(), key=lambda span: span[1]): word[0].casefold() for word in found}
-
-    moved: set[int] = set()
-    for differs, same in groupby(range(len(clean)), key=lambda at: clean[at] != twin[at]):
-        if differs and len(run := list(same)) > 1:
-            ours, theirs = words(row.text, run), words(row.corrupted or "", run)
-            pairs = {(word, theirs.get(at)) for at, word in ours.items()}
-            if any((other, word) not in pairs for word, other in pairs if word in theirs.values()):
-                moved.update(run)
-    return moved
-
-
-def _split(name: str) -> tuple[str, int]:
-    return (match[1], int(match[2])) if (match := _SHIFTED.fullmatch(name)) else (name, 0)
-
-
-def _locate(tokeniser: Tokeniser, row: Prompt, name: str, length: int) -> list[int]:
-    role, shift = _split(name)
-    key, spans = column_key(role), tokeniser.spans(row, row.text)
-    bos = length - len(spans)
-    if key in row.token_roles:
-        _check_indices(row, spans)
-        found = [bos + row.token_roles[key] % len(spans)]
-    elif key in ("first", "last") and key not in row.columns:
-        found = [0 if key == "first" else length - 1]
-    else:
-        found = [bos + index for index in _covering(spans, _word_span(row, role))]
-    if shift:
-        found = [found[-1 if shift > 0 else 0] + shift]
-    if not 0 <= found[0] < length:
-        raise PromptError(f"{row.place}: {name!r} falls outside the prompt's {length} tokens")
     return found
 
 
@@ -124,7 +115,7 @@ def _occurrences(word: str, text: str) -> list[tuple[int, int]]:
     return [match.span() for match in re.finditer(rf"(?<!\w){re.escape(word)}(?!\w)", text)]
 
 
-def _word_span(row: Prompt, role: str) -> tuple[int, int]:
+def word_span(row: Prompt, role: str) -> tuple[int, int]:
     cell = row[role].strip()
     word, number = (match[1], int(match[2])) if (match := _NUMBERED.fullmatch(cell)) else (cell, None)
     spans = _occurrences(word, row.text)

@@ -10,6 +10,7 @@ from circuitcheck.core.prompt_set import Bos, PromptSet
 from circuitcheck.prompts.chat import ChatTemplate, Span
 
 Tokens = tuple[int, ...]
+MAX_ANSWER = 100
 _TOKENISE_AT_ONCE = 1024
 _ANCHORS = ("\n", "=")
 # Their tokenizers add nothing, but their training texts began with the end-of-text token, and so do published prompts.
@@ -17,8 +18,30 @@ _GIVEN_BOS = ("gpt2", "gpt_neox")
 
 
 class Answers(NamedTuple):
+    """Sets of next tokens."""
+
     correct: Tokens
     incorrect: Tokens
+
+
+class Continuations(NamedTuple):
+    """Sets of answers, each of one token or several. There may be no incorrect ones."""
+
+    correct: tuple[Tokens, ...]
+    incorrect: tuple[Tokens, ...]
+
+    @property
+    def longest(self) -> int:
+        return max(map(len, self.correct + self.incorrect))
+
+    @property
+    def first_tokens(self) -> Answers:
+        return Answers(*(tuple(answer[0] for answer in side) for side in self))
+
+    def single(self, row: Prompt, what: str) -> Answers:
+        if self.longest > 1:
+            raise PromptError(f"{row.place}: an answer is {self.longest} tokens, and {what} needs answers of one")
+        return self.first_tokens
 
 
 class Tokeniser:
@@ -41,35 +64,19 @@ class Tokeniser:
         self._learn(self._written(row, row.text) for row in prompts)
         return [self._sequence(row, row.text, prompts.bos) for row in prompts]
 
-    def twins(self, prompts: PromptSet) -> list[Tokens | None]:
+    def corrupted(self, prompts: PromptSet) -> list[Tokens | None]:
         """The corrupted prompts, of whatever length, where there are any."""
         self._learn(self._written(row, row.corrupted) for row in prompts if row.corrupted)
         return [self._sequence(row, row.corrupted, prompts.bos) if row.corrupted else None for row in prompts]
 
-    def corrupted(self, prompts: PromptSet) -> list[Tokens]:
-        """The corrupted prompts, refusing any that does not line up with its clean one."""
-        for row, problem in zip(prompts, self.pair_problems(prompts), strict=True):
-            if problem:
-                raise PromptError(
-                    f"{row.place}: {problem}, so it cannot be patched; fix the pair, or leave such pairs out with "
-                    "drop_unpatchable(model, prompts)"
-                )
-        return [self._sequence(row, row.corrupted or "", prompts.bos) for row in prompts]
+    def answers(self, prompts: PromptSet, what: str = "this") -> list[Answers]:
+        """For the measurement `what`, which needs one token for each answer, and both sides."""
+        found = [each.single(row, what) for row, each in zip(prompts, self.continuations(prompts), strict=True)]
+        if lacking := [row for row, each in zip(prompts, found, strict=True) if not each.incorrect]:
+            raise PromptError(f"{lacking[0].place}: no 'incorrect' answer, which {what} needs")
+        return found
 
-    def pair_problems(self, prompts: PromptSet) -> list[str | None]:
-        self._learn(self._written(row, text) for row in prompts for text in (row.text, row.corrupted) if text)
-
-        def problem(row: Prompt) -> str | None:
-            if not row.corrupted:
-                raise PromptError(f"{row.place}: no corrupted prompt; patching needs a 'corrupted' column")
-            clean, corrupted = (self._ids[self._written(row, text)] for text in (row.text, row.corrupted))
-            if len(clean) != len(corrupted):
-                return f"the prompt has {len(clean)} tokens and its corrupted form {len(corrupted)}"
-            return "the prompt and its corrupted form are identical" if clean == corrupted else None
-
-        return [problem(row) for row in prompts]
-
-    def answers(self, prompts: PromptSet) -> list[Answers]:
+    def continuations(self, prompts: PromptSet) -> list[Continuations]:
         # Tokenizers split an answer by what comes before it, and the last word is all that they look at.
         keys = [
             (
@@ -86,7 +93,7 @@ class Tokeniser:
             if isinstance(answer, str)
             for text in (ending, ending + answer, answer)
         )
-        known: dict[object, Answers] = {}
+        known: dict[object, Continuations] = {}
         for row, key in zip(prompts, keys, strict=True):
             for token, text in row.spelled_ids:
                 if not 0 <= token < self._vocabulary or self.decode(token).strip() != text.strip():
@@ -96,10 +103,12 @@ class Tokeniser:
                     )
             if key not in known:
                 correct, incorrect = ({self._answer(row, key[0], answer) for answer in side} for side in key[1:])
-                if both := correct & incorrect:
-                    raise PromptError(f"{row.place}: {self.decode(min(both))!r} is both correct and incorrect")
-                known[key] = Answers(tuple(sorted(correct)), tuple(sorted(incorrect)))
+                known[key] = self._checked(row, Continuations(_distinct(correct), _distinct(incorrect)))
         return [known[key] for key in keys]
+
+    def check_length(self, row: Prompt, tokens: Tokens) -> None:
+        if len(tokens) > self._context:
+            raise PromptError(f"{row.place}: the prompt has {len(tokens)} tokens; the model reads {self._context}")
 
     def spans(self, row: Prompt, text: str) -> list[Span]:
         """The characters of each token of the row's prompt or twin, not counting a BOS that is added."""
@@ -132,24 +141,38 @@ class Tokeniser:
             tokens = (*start, *tokens) if bos else tokens
         elif row.speakers and not bos:
             tokens = tokens[len(start) :]
-        if len(tokens) > self._context:
-            raise PromptError(f"{row.place}: the prompt has {len(tokens)} tokens; the model reads {self._context}")
+        self.check_length(row, tokens)
         return tokens
 
-    def _answer(self, row: Prompt, ending: str, answer: Answer) -> int:
+    def _answer(self, row: Prompt, ending: str, answer: Answer) -> Tokens:
         if isinstance(answer, int):
             if not 0 <= answer < self._vocabulary:
                 raise PromptError(f"{row.place}: token id {answer} is outside the vocabulary of {self._vocabulary}")
-            return answer
+            return (answer,)
         # An answer can merge with the prompt's last word. Alone, some tokenizers would put a space before it.
+        found = []
         for anchor in (ending, *_ANCHORS):
             self._learn([anchor, anchor + answer])
             before, joined = self._ids[anchor], self._ids[anchor + answer]
-            if joined[:-1] == before:
-                return joined[-1]
-        tokens = self._ids[answer]
-        if len(tokens) == 1 and self._tokenizer.decode(self._ids[ending] + tokens).endswith(ending[-1:] + answer):
-            return tokens[0]
-        pieces = [self.decode(token) for token in tokens]
-        problem = f"is {len(tokens)} tokens, {pieces}" if len(tokens) != 1 else "has no token without a leading space"
-        raise PromptError(f"{row.place}: the answer {answer!r} {problem}; it must be one")
+            if joined[: len(before)] == before and len(joined) > len(before):
+                found.append(joined[len(before) :])
+                if len(found[-1]) == 1:
+                    return found[-1]
+        alone = self._ids[answer]
+        if self._tokenizer.decode(self._ids[ending] + alone).endswith(ending[-1:] + answer):
+            found.insert(0 if len(alone) == 1 else len(found), alone)
+        if not found:
+            raise PromptError(f"{row.place}: the answer {answer!r} has no tokens without a leading space")
+        if len(found[0]) > MAX_ANSWER:
+            raise PromptError(f"{row.place}: an answer is {len(found[0])} tokens; the limit is {MAX_ANSWER}")
+        return found[0]
+
+    def _checked(self, row: Prompt, answers: Continuations) -> Continuations:
+        if both := set(answers.correct) & set(answers.incorrect):
+            raise PromptError(f"{row.place}: {self._tokenizer.decode(min(both))!r} is both correct and incorrect")
+        return answers
+
+
+def _distinct(answers: set[Tokens]) -> tuple[Tokens, ...]:
+    """The probability of " New" includes that of " New York", so in one set only the first counts."""
+    return tuple(sorted(each for each in answers if not any(each[:size] in answers for size in range(1, len(each)))))

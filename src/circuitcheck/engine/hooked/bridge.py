@@ -2,13 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.engine.jobs import Site
+from circuitcheck.engine.noise import Noise
+from circuitcheck.prompts.noise import plain
 from circuitcheck.prompts.tokens import Tokens
 
 Hook = tuple[str, Callable[..., Tensor | None]]
@@ -44,7 +48,10 @@ class Bridge:
 
     def run(self, sequences: Sequence[Tokens], hooks: Sequence[Hook] = ()) -> Tensor | None:
         """The logits, unless a hook ends the pass. The sequences have one length, so no hook ever sees padding."""
-        tokens = torch.tensor(sequences, device=self.model.cfg.device)
+        ids = np.array(sequences)
+        tokens = torch.from_numpy(plain(ids)).to(self.model.cfg.device)
+        if (ids != plain(ids)).any():
+            hooks = [("embed.hook_out", lambda embedded, hook: self._noise.added_to(embedded, ids)), *hooks]
         with ExitStack() as stack, suppress(Reached):
             for name, function in hooks:
                 if name not in self.points:
@@ -65,6 +72,11 @@ class Bridge:
 
         self.run(sequences, [*hooks, (STATE, stop)])
         return found[0]
+
+    @cached_property
+    def _noise(self) -> Noise:
+        embed = self.model.embed.original_component
+        return Noise(embed.weight.detach(), float(getattr(embed, "embed_scale", 1)))
 
     @contextmanager
     def _switched_on(self, name: str) -> Iterator[None]:

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from circuitcheck.core.errors import CircuitcheckError
@@ -73,11 +74,22 @@ class HookedRerun:
             if isinstance(step, UserHook):
                 yield step.name, partial(step.call, cases=self.cases)
             else:
-                sites = (site for site, slots in plan.masks.items() if step in slots)
-                yield from (on_rows(site, partial(editor.edit_slot, step, site)) for site in sites)
+                for site in (site for site, slots in plan.masks.items() if step in slots):
+                    if site[0] == "pattern":
+                        yield self.bridge.point(site), partial(_with_patterns, *editor.patterns(step, site[1]))
+                    else:
+                        yield on_rows(site, partial(editor.edit_slot, step, site))
 
     def _turns(self, editor: Editor) -> dict[int, Turns]:
         """For the layers in which an edit meets keys or values that a group shares."""
         groups = {layer: self.anatomy.groups[layer] for kind, layer in editor.plan.masks if kind in ("k", "v")}
         blocks, n_heads = self.bridge.blocks, self.anatomy.n_heads
         return {layer: Turns(blocks[layer].attn.forward, n_heads, size) for layer, size in groups.items() if size > 1}
+
+
+def _with_patterns(chosen: Tensor, donors: Tensor, patterns: Tensor, hook: Any) -> Tensor:
+    """`patterns` is [branch × sequence, head, query, key]."""
+    by_query = patterns.transpose(1, 2)
+    rows = by_query.reshape(len(chosen), -1, *by_query.shape[2:]).to(donors)
+    found = torch.where(chosen[..., None], donors[..., : rows.shape[-1]], rows)
+    return found.reshape(by_query.shape).transpose(1, 2).to(patterns)

@@ -15,7 +15,7 @@ from torch import Tensor
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.hooked.bridge import Bridge, Reached
 from circuitcheck.engine.hooked.rerun import HookedRerun
-from circuitcheck.engine.hooked.rows import as_activation, as_rows
+from circuitcheck.engine.hooked.rows import as_activation, as_rows, patterns_as_rows
 from circuitcheck.engine.hooked.skipping import Skipper
 from circuitcheck.engine.jobs import Case, Job, Site
 from circuitcheck.engine.run import Recording, Rerun, Run, Sources
@@ -47,6 +47,8 @@ class HookedRun(Run):
         paths = [list(range(start, start + len(tokens))) for start, tokens in zip(starts, distinct, strict=False)]
 
         def keep(site: Site, activation: Tensor) -> Tensor:
+            if site[0] == "pattern":
+                return patterns_as_rows(self.anatomy, activation, len(distinct[-1]))
             rows = as_rows(self.anatomy, site, activation)
             return rows.requires_grad_() if gradients else rows
 

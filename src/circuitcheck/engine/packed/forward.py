@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.edits import ALL_ROWS
 from circuitcheck.engine.jobs import Site
+from circuitcheck.engine.noise import Noise
 from circuitcheck.engine.packed.attention import Tiles
 from circuitcheck.engine.packed.network import Network
 from circuitcheck.engine.packed.tree import Tree
 from circuitcheck.engine.tensors import per_head
 from circuitcheck.engine.weights import Norm
+from circuitcheck.prompts.noise import plain
 
 Tap = Callable[[Site, Tensor, Tensor | slice], Tensor]
 """Sees each activation and the rows that it holds, and returns the one to go on with.
 
 Besides the engine's kinds it sees "queries" and "keys": "q" and "k" as attention uses them, normalised and rotated.
 """
+Patterns = Callable[[int], Iterable[tuple[Tensor, Tensor]]]
+"""For a layer: which rows and heads attend as a donor does, and the donor's "queries" and "keys", side by side."""
 
 
 @dataclass(frozen=True)
@@ -47,12 +52,21 @@ class Rows:
         )
 
 
-def embed(network: Network, tokens: Tensor, rows: Rows) -> Tensor:
-    x = network.embedding[tokens] * network.embedding_scale
+def embed(anatomy: Anatomy, network: Network, noise: Noise, tree: Tree, rows: Rows) -> Tensor:
+    ids = np.array(tree.labels)
+    x = noise.added_to(network.embedding[anatomy.indices(plain(ids))] * network.embedding_scale, ids)
     return (x if network.position_embedding is None else x + network.position_embedding[rows.positions])[None]
 
 
-def forward(network: Network, rows: Rows, x: Tensor, tap: Tap, start: int = 0, stop: int | None = None) -> Tensor:
+def forward(
+    network: Network,
+    rows: Rows,
+    x: Tensor,
+    tap: Tap,
+    start: int = 0,
+    stop: int | None = None,
+    patterns: Patterns = lambda layer: (),
+) -> Tensor:
     """Run layers `start` to `stop`. If `rows.last` is set, only those rows leave the last layer."""
     stop = len(network.layers) if stop is None else stop
     rotations = {layer.rotary for layer in network.layers[start:stop]}
@@ -75,7 +89,11 @@ def forward(network: Network, rows: Rows, x: Tensor, tap: Tap, start: int = 0, s
             x, normed, turn = x[:, held], normed[:, held], turn and (turn[0][:, held], turn[1][:, held])
         q = tap(("q", index), layer.q(normed), held)
         q = tap(("queries", index), _ready_to_attend(network, q, layer.q_norm, turn), held)
-        z = tap(("z", index), tiles.attend(layer, q, k, v, earlier), held)
+        z = tiles.attend(layer, q, k, v, earlier)
+        for chosen, donors in patterns(index):
+            theirs = tiles.attend(layer, donors[:, held, :width], donors[..., width:], v, earlier)
+            z = torch.where(chosen[:, held].repeat_interleave(width // network.n_heads, -1), theirs, z)
+        z = tap(("z", index), z, held)
         attended = x + _normed(layer.o(z), layer.after_attention)
         neurons = tap(("neuron", index), layer.neurons(x if network.parallel else attended), held)
         x = attended + tap(("mlp", index), _normed(layer.down(neurons), layer.after_mlp), held)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.edits import Editor
 from circuitcheck.engine.jobs import Case, Job, Site
+from circuitcheck.engine.noise import Noise
 from circuitcheck.engine.packed.attention import LastPatterns
 from circuitcheck.engine.packed.forward import Rows, embed, forward
 from circuitcheck.engine.packed.network import Network
@@ -47,14 +48,16 @@ class PackedRun(Run):
         paths = [tree.add(tokens, share=not gradients) for tokens in sequences]
 
         def tap(site: Site, value: Tensor, held: object) -> Tensor:
-            if site in sites:
+            if site in sites or (site[0] in ("queries", "keys") and ("pattern", site[1]) in sites):
                 seen[site] = value
             return value
 
         rows = Rows.of(self.anatomy, self.network, tree)
-        x = embed(self.network, self.anatomy.indices(tree.labels), rows).requires_grad_(gradients)
+        x = self.embed(tree, rows).requires_grad_(gradients)
         stop = max(layer if kind in ("resid", "state") else layer + 1 for kind, layer in sites)
         x = forward(self.network, rows, x, tap, stop=stop)
+        for layer in (layer for kind, layer in sites if kind == "pattern"):
+            seen["pattern", layer] = torch.cat([seen.pop(("queries", layer)), seen["keys", layer]], -1)
         if self.anatomy.state in sites:
             seen[self.anatomy.state] = self.network.final_norm(x)
         return Recording(seen, paths)
@@ -78,7 +81,7 @@ class PackedRun(Run):
                     seen["pattern", layer] = patterns(self.network.layers[layer], at_last, keys)
             return value
 
-        x = forward(self.network, rows, embed(self.network, self.anatomy.indices(tree.labels), rows), tap)
+        x = forward(self.network, rows, self.embed(tree, rows), tap)
         return seen | {self.anatomy.state: self.network.final_norm(x[0])}
 
     def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> set[Site]:
@@ -94,10 +97,17 @@ class PackedRun(Run):
             before = [earlier.setdefault(own, elsewhere(len(earlier))) for own, *_ in positions[:first]]
             last.append(tree.add(positions[first:], after=before)[-1])
         earlier_rows = self.anatomy.indices(list(earlier))
-        layers = [layer for kind, layer in unedited.values if kind == "keys"]
+        layers = [layer for kind, layer in unedited.values if kind == "keys" and earlier]
         attended = {(kind, at): unedited.values[kind, at][:, earlier_rows] for kind in _ATTENDED for at in layers}
         rows = replace(Rows.of(self.anatomy, self.network, tree, last), earlier=attended)
         return _PackedRerun(self.network, rows, np.array(tree.labels))
+
+    def embed(self, tree: Tree, rows: Rows) -> Tensor:
+        return embed(self.anatomy, self.network, self._noise, tree, rows)
+
+    @cached_property
+    def _noise(self) -> Noise:
+        return Noise(self.network.embedding, self.network.embedding_scale)
 
     def randomised(self, seed: int) -> PackedRun:
         network = map_tensors(self.network, partial(at_initialisation, generator=torch.Generator().manual_seed(seed)))
@@ -114,8 +124,11 @@ class _PackedRerun:
         def tap(site: Site, value: Tensor, held: Tensor | slice) -> Tensor:
             return editor.edit(site, editor.enter(site[1], value) if site[0] == "resid" else value, held)
 
+        def patterns(layer: int) -> list[tuple[Tensor, Tensor]]:
+            return [editor.patterns(slot, layer) for slot in editor.plan.masks.get(("pattern", layer), ())]
+
         start = editor.plan.start
-        x = forward(self.network, self.rows, editor.fills.unedited(("resid", start)), tap, start)
+        x = forward(self.network, self.rows, editor.fills.unedited(("resid", start)), tap, start, patterns=patterns)
         return self.network.final_norm(x)
 
 

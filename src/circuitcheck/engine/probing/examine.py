@@ -1,7 +1,7 @@
 """Finding a model's anatomy by experiment. A hook's name is trusted only as far as its activations bear it out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -57,6 +57,7 @@ def examine(bridge: Bridge, probe: Tokens, name: str, precision: str) -> Anatomy
         readers={site: reader for site in widths if site[0] in HEAD_INPUTS and (reader := found.reader(site))},
         writers={site: writer for site in widths if site[0] in _WRITERS and (writer := found.writer(site))},
         final_norm=found.final_norm(),
+        patterns_act=any(map(found.pattern_acts, sorted(site for site in widths if site[0] == "pattern")[:1])),
         plain_attention=frozenset(
             layer for layer in layers if {("v", layer), ("pattern", layer)} <= widths.keys() and found.is_plain(layer)
         ),
@@ -161,6 +162,9 @@ class _Examination:
         norm = None if resid is None else Norm.of(getattr(self._bridge.model, "ln_final", None), resid)
         return norm if norm and resid is not None and matches(norm(resid), self._seen[STATE]) else None
 
+    def pattern_acts(self, site: Site) -> bool:
+        return not self._outputs_with(site, lambda pattern, hook: pattern * 0).any()
+
     def is_plain(self, layer: int) -> bool:
         pattern, values, z = (self.at((kind, layer)) for kind in ("pattern", "v", "z"))
         values = values.repeat_interleave(self.n_heads // values.shape[2], 2)
@@ -183,21 +187,26 @@ class _Examination:
 
     def _acts_alone(self, site: Site) -> bool:
         """Whether a change to the first head's query, key or value reaches the heads that use it, and no others."""
-        outputs, group = [], self.group(site)
 
         def disturb(activation: Tensor, hook: Any) -> Tensor:
             noise = torch.randn(activation[:, :, 0].shape, generator=torch.Generator().manual_seed(0))
             return torch.cat([10 * activation.abs().max() * noise.to(activation)[:, :, None], activation[:, :, 1:]], 2)
 
+        groups, outputs = self.n_heads // self.group(site), (self.at(("z", site[1])), self._outputs_with(site, disturb))
+        before, after = (each.flatten(2).unflatten(2, (groups, -1)) for each in outputs)
+        others_stay = groups == 1 or matches(after[:, :, 1:], before[:, :, 1:])
+        return others_stay and not torch.equal(after[:, :, 0], before[:, :, 0])
+
+    def _outputs_with(self, site: Site, disturb: Callable[..., Tensor]) -> Tensor:
+        """Of that layer's heads."""
+        outputs = []
+
         def stop(z: Tensor, hook: Any) -> None:
             outputs.append(z.to(self._device))
             raise Reached
 
-        z = ("z", site[1])
-        self._bridge.run(self._batch, [(self._bridge.point(site), disturb), (self._bridge.point(z), stop)])
-        before, after = (each.flatten(2).unflatten(2, (self.n_heads // group, -1)) for each in (self.at(z), *outputs))
-        others_stay = group == self.n_heads or matches(after[:, :, 1:], before[:, :, 1:])
-        return others_stay and not torch.equal(after[:, :, 0], before[:, :, 0])
+        self._bridge.run(self._batch, [(self._bridge.point(site), disturb), (self._bridge.point(("z", site[1])), stop)])
+        return outputs[0]
 
     def _projection(self, site: Site) -> Linear | None:
         sublayer, output, *_ = _WRITERS[site[0]]
