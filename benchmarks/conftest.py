@@ -27,6 +27,12 @@ def load(pytestconfig):
     return partial(load_model, name or pytestconfig.getini("circuitcheck_model"), **options)
 
 
+@pytest.fixture(scope="module")
+def spare(load):
+    """For the peers, and for work that is not timed."""
+    return load()
+
+
 @pytest.fixture
 def race(benchmark):
     def race(job, contender, run, setup=tuple, rounds=1, columns=None, total=None):

@@ -6,6 +6,8 @@ from contextlib import suppress
 import numpy as np
 import torch
 
+from circuitcheck.prompts.twins import required_twins
+
 # Reading the weights once costs about as much as this many tokens.
 _BATCH_COST = {"cpu": 24, "cuda": 2000}
 _BATCH_TOKENS = {"cpu": 2048, "cuda": 32768}
@@ -22,7 +24,7 @@ class Batch:
         tokeniser = model.tokeniser
         clean, answers = tokeniser.prompts(prompts), tokeniser.answers(prompts)
         self.members, self.clean = members, padded(clean)
-        self.tokens = padded(tokeniser.corrupted(prompts)) if patching else self.clean
+        self.tokens = padded(required_twins(tokeniser, prompts)) if patching else self.clean
         self.rows = torch.arange(len(members), device=model.device)
         self.last = torch.tensor([len(clean[member]) - 1 for member in members], device=model.device)
         self.right, self.wrong = torch.tensor([answers[member] for member in members], device=model.device)[..., 0].T
@@ -68,10 +70,16 @@ class Hooks:
         with torch.no_grad():
             _, clean = self.bridge.run_with_cache(batch.clean, names_filter=lambda name: name.endswith(wanted))
             _, batch.cache = self.bridge.run_with_cache(batch.tokens, names_filter=lambda name: name.endswith(wanted))
+        batch.streams = [clean[f"blocks.{layer}.hook_resid_pre"] for layer in range(self.bridge.cfg.n_layers)]
         batch.fill = [clean[f"blocks.{layer}.attn.hook_z"] * patching for layer in range(self.bridge.cfg.n_layers)]
 
     def run(self, batch, head_sets):
         return torch.stack([self.one(batch, heads) for heads in head_sets], 1)
+
+    def in_stream(self, batch, layer, change):
+        """`change` edits the residual stream in place, as it enters that layer."""
+        hooks = [(f"blocks.{layer}.hook_resid_pre", lambda resid, hook: change(resid, batch))]
+        return batch.logit_diff(self.bridge.run_with_hooks(batch.tokens, fwd_hooks=hooks))
 
     def one(self, batch, heads):
         def setter(layer, units):
@@ -95,6 +103,12 @@ class Nnsight(Hooks):
             block.attn.c_attn.bias.data[-plain.config.n_embd :] = folded.attn.v.original_component.bias
             block.attn.c_proj.bias.data[:] = folded.attn.o.original_component.bias
         self.model = NNsight(plain)
+
+    def in_stream(self, batch, layer, change):
+        with self.model.trace(batch.tokens, use_cache=False):
+            change(self.model.transformer.h[layer].input, batch)
+            values = batch.logit_diff(self.model.lm_head.output).save()
+        return values
 
     def one(self, batch, heads):
         layers, n_heads = by_layer(heads), self.bridge.cfg.n_heads

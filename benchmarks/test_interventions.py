@@ -24,12 +24,6 @@ SWEEPS = {
 }
 
 
-@pytest.fixture(scope="module")
-def spare(load):
-    """For the peers, and for work that is not timed."""
-    return load()
-
-
 @pytest.fixture
 def race_peer(race, spare, pytestconfig):
     def race_peer(job, contender, prompts, head_sets, patching):
@@ -170,6 +164,23 @@ FOLLOW_UPS = {
     ],
     "five heads mean-ablated": lambda model, prompts: cc.logit_diff(model, prompts, cc.ablate(CIRCUIT, "mean")),
     "their sufficiency": lambda model, prompts: cc.interval(cc.sufficiency(model, prompts, CIRCUIT)),
+    "log-probability": cc.log_prob,
+    "KL divergence with five heads ablated": lambda model, prompts: cc.measure(
+        model, prompts, "kl", cc.ablate(CIRCUIT)
+    ),
+    "answers of three tokens": lambda model, prompts: cc.logit_diff(
+        model,
+        prompts.map(
+            lambda row: replace(
+                row, correct=(f"{row.correct[0]} was late",), incorrect=(f"{row.incorrect[0]} was late",)
+            )
+        ),
+    ),
+    "the logit lens": cc.logit_lens,
+    "activations at one role": lambda model, prompts: cc.activations(model, prompts, "L6RESID", at="subject"),
+    "five patterns patched": lambda model, prompts: cc.patch_effect(
+        model, prompts, cc.patch([f"{head}.pattern" for head in CIRCUIT.split()])
+    ),
     "a user's hook": lambda model, prompts: cc.logit_diff(
         model, prompts, cc.hook("blocks.5.hook_mlp_out", lambda x, hook: x / 2)
     ),

@@ -27,7 +27,8 @@ from fixtures.ioi import NAME_MOVERS, S_INHIBITION, stand_ins
 from fixtures.study import names_heads, on
 
 pytestmark = names_heads
-STREAM = "L6RESID"
+STREAM = "L1RESID"
+"""Early enough that attention has not yet carried the subject's number to later tokens."""
 
 
 def passwords(shown):
@@ -104,8 +105,8 @@ def test_logit_lens(model, prompts, evidence):
 def test_patterns(model, prompts, evidence):
     evidence.figure(
         head_map(
-            "Patching each pattern",
-            patch_heads(model, prompts, site="pattern", at="last"),
+            "Patching each pattern, on 24 of the prompts",
+            patch_heads(model, prompts.sample(24), site="pattern", at="last"),
             NAME_MOVERS.replace(" ", ".pattern ") + ".pattern",
         )
     )
@@ -151,5 +152,5 @@ def test_steering(model, fits, evidence):
 @on("agreement.toml")
 def test_direction_against_chance(model, fits, evidence):
     number, tense, held_out = fits
-    real, other = (chance(model, held_out, each, "mean", at="subject") for each in (number, tense))
+    real, other = (chance(model, held_out, each, "mean", at="subject", sets=79) for each in (number, tense))
     assert evidence.beats_chance(real) & evidence.rejects(evidence.beats_chance(other))

@@ -117,5 +117,5 @@ def test_one_direction(model, fitted, tested, evidence):
     evidence.show(native, label=f"the same share for the direction of {tested} gender itself")
     cosine = (theirs.vectors @ own.vectors.T).item() / np.linalg.norm(theirs.vectors) / np.linalg.norm(own.vectors)
     evidence.note(f"In L{layer}RESID the two directions have a cosine of {cosine:.2f}.")
-    assert evidence.above(borrowed, 0.5, label=f"share of the stream's effect along {theirs.name}")
-    assert evidence.beats_chance(chance(model, held_out, theirs, "corrupt", at=at))
+    most = evidence.above(borrowed, 0.5, label=f"share of the stream's effect along {theirs.name}")
+    assert most & evidence.beats_chance(chance(model, held_out, theirs, "corrupt", at=at))
