@@ -1,5 +1,7 @@
 """Devices and memory. The tests marked `gpu` need CUDA and no download: `make test-gpu`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -105,6 +107,11 @@ def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
         cc.patch_heads,
         cc.screen,
         cc.untrained_logit_diff,
+        cc.logit_lens,
+        lambda model, prompts: cc.trace(model, prompts.noised("subject"), "subject last", metric="kl"),
+        lambda model, prompts: cc.patch_heads(model, prompts, site="pattern", at="last"),
+        lambda model, prompts: cc.chance(model, prompts, cc.Direction("L1RESID", np.arange(32.0)), sets=9).null,
+        lambda model, prompts: cc.log_prob(model, prompts.map(lambda row: replace(row, correct=(" at home",)))),
         lambda model, prompts: cc.attention(model, prompts, to="subject"),
         lambda model, prompts: cc.patch_receivers(model, prompts, "L0H0", "v"),
         lambda model, prompts: cc.source_attribution(model, prompts, "L1H0", "subject"),

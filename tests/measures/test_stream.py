@@ -191,7 +191,7 @@ def with_patterns(plain, row, layer, head, rows):
         plain.run(text, output_attentions=True).attentions[layer][0, head].double()
         for text in (row.text, row.corrupted)
     )
-    if hasattr(plain.layers[0], "self_attn"):
+    if any(name.endswith("v_proj") for name, _ in plain.model.named_modules()):
         values = plain.read(row.corrupted, "v", layer).double()
     else:  # Its projections are fused, so the values are found from what they were mixed into.
         values = torch.linalg.solve(own, plain.read(row.corrupted, "z", layer).double())
@@ -263,9 +263,10 @@ def test_a_mistake_gets_a_clear_message(tiny, mixed, mistake, message):
         mistake(tiny, mixed)
 
 
-def test_a_pattern_that_a_hook_cannot_change_is_refused(tiny_folder, mixed):
-    model = cc.load_model(tiny_folder("gpt-neo"), device="cpu")
-    watched = cc.hook("blocks.1.attn.hook_pattern", lambda pattern, hook: pattern * 0)
-    assert_close(cc.logit_diff(model, mixed, watched), list(map(Plain(tiny_folder("gpt-neo")).logit_diff, mixed)))
-    with pytest.raises(cc.CircuitcheckError, match="cannot change them"):
-        cc.logit_diff(model, mixed, cc.patch("L1H0.pattern"))
+@pytest.mark.parametrize("kind", ["gpt-neo", "gpt-j", "opt"])
+def test_patterns_are_patched_where_a_hook_could_only_show_them(tiny_folder, mixed, kind):
+    model, plain, some = cc.load_model(tiny_folder(kind), device="cpu"), Plain(tiny_folder(kind)), mixed.take([4, 5, 9])
+    assert not model.anatomy.patterns_act
+    swept = cc.patch_heads(model, some, site="pattern", at="last") + cc.measure(model, some, "logit", corrupted=True)
+    assert_close(swept[:, 1], [[with_patterns(plain, row, 1, head, -1) for head in range(4)] for row in some])
+    assert_close(*(cc.logit_diff(model, some, cc.patch(parts)) for parts in ("L1H1.pattern L1H1.v", "L1H1")))

@@ -93,7 +93,11 @@ def test_every_way_of_writing_a_chat_gives_the_same_prompts(tmp_path):
     every.append(
         cc.load_prompts([{"prompt" if key == "user" else key: text for key, text in cells.items()}], chat=True)
     )
-    every.append(cc.load_prompts([cells | {"corrupted": "", "other": "Tom saw Ann"}]).corrupted_by("other"))
+    every.append(
+        cc.load_prompts([cells | {"user": " Ann saw Tom ", "corrupted": "", "other": "Tom saw Ann"}]).corrupted_by(
+            "other"
+        )
+    )
     own = tokeniser(chat_template=TEMPLATE)
     assert {written(own, *own.corrupted(prompts)) for prompts in every} == {
         "<|endoftext|>Ann is here\n[system]\nat home\n[user]\nTom saw Ann\n[assistant]\nThen"

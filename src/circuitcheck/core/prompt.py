@@ -47,7 +47,7 @@ class Prompt:
         if not self.speakers or BETWEEN_MESSAGES in text:
             return text
         contents = self.text.split(BETWEEN_MESSAGES)
-        contents[max(at for at, speaker in enumerate(self.speakers) if speaker == "user")] = text
+        contents[max(at for at, speaker in enumerate(self.speakers) if speaker == "user")] = text.strip(" \t")
         return BETWEEN_MESSAGES.join(contents)
 
     def __getitem__(self, column: str) -> str:

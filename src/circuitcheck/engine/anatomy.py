@@ -103,7 +103,7 @@ class Anatomy:
         parts = [Part(part.layer, "z", head) for head in range(self.n_heads)] if part.kind == "attn" else [Part(*part)]
         self.check(parts[0])
         if part.kind == "pattern" and not self.patterns_act:
-            raise self._refusal(f"patching {part}", "TransformerLens shows its patterns, but cannot change them")
+            self.require_values(part._replace(kind="z"), f"patching {part}")
         return parts
 
     def require(self, site: Site, what: str) -> None:

@@ -57,7 +57,7 @@ def chance(
     intervention can be given, such as `steer(direction, -2)`.
     """
     edit = heads if isinstance(heads, Intervention) else ablate(heads, method, at=at, reference=reference)
-    if len(edit.steps) != 1 or not edit.edits or edit.edits[0].method == "restore":
+    if len(edit.steps) != 1 or not edit.edits or edit.edits[0].method == "restore" or edit.edits[0].all_other:
         raise CircuitcheckError(f"expected one ablate(...), steer(...) or patch(..., 'corrupt'), found {edit}")
     if edit is heads and (method, at, reference) != ("zero", None, None):
         raise CircuitcheckError("an intervention states its own method, roles and reference")

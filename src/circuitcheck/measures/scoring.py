@@ -139,12 +139,20 @@ class Scorer:
 
     def _log_probabilities(self, answers: Sequence[Continuations]) -> tuple[np.ndarray, Origin]:
         """[prompt, variant, 2]: of the correct answers together, and of the incorrect ones."""
-        cases, place = self._forced([each.correct + each.incorrect for each in answers])
-        steps, origin = self._scores(cases, "log_probabilities")
-        columns = [{token: column for column, token in enumerate(case.answers.correct)} for case in cases]
+        both = [each.correct + each.incorrect for each in answers]
+        cases, place = self._forced(both)
+        columns: list[dict[int, int]] = [{} for _ in cases]  # For each case, the tokens that may follow it.
+        for row, answer in ((row, answer) for row, own in enumerate(both) for answer in own):
+            for size, token in enumerate(answer):
+                following = columns[place[row, answer[:size]]]
+                following.setdefault(token, len(following))
+        width = max(map(len, columns))
+        wanted = [Answers((*tokens, *[0] * (width - len(tokens))), ()) for tokens in columns]
+        asked = [case._replace(answers=each) for case, each in zip(cases, wanted, strict=True)]
+        steps, origin = self._scores(asked, "log_probabilities")
 
         def whole(row: int, answer: Tokens) -> np.ndarray:
-            at = [place[row, answer[:count]] for count in range(len(answer))]
+            at = [place[row, answer[:size]] for size in range(len(answer))]
             total = steps[at, :, [columns[case][token] for case, token in zip(at, answer, strict=True)]].sum(0)
             return total / len(answer) if self.prompts.per_token else total
 
@@ -155,18 +163,14 @@ class Scorer:
         return found, origin
 
     def _forced(self, answers: Sequence[Sequence[Tokens]]) -> tuple[list[Case], dict[tuple[int, Tokens], int]]:
-        """A case for each prompt and each start of its answers, with the tokens that may follow; and their places."""
-        following: dict[tuple[int, Tokens], dict[int, None]] = {}
-        for row, own in enumerate(answers):
-            for answer in own:
-                for count, token in enumerate(answer):
-                    following.setdefault((row, answer[:count]), {})[token] = None
-        width, cases = max(map(len, following.values())), []
-        for (row, prefix), tokens in following.items():
-            case = self.query.continued(row, prefix)
-            self.model.tokeniser.check_length(self.prompts[row], case.tokens)
-            cases.append(case._replace(answers=Answers((*tokens, *[0] * (width - len(tokens))), ())))
-        return cases, {key: index for index, key in enumerate(following)}
+        """A case for each prompt and each start of its answers, and the place of each among those."""
+        starts = dict.fromkeys(
+            (row, each[:size]) for row, own in enumerate(answers) for each in own for size in range(len(each))
+        )
+        cases = [self.query.continued(row, prefix) for row, prefix in starts]
+        for case in cases:
+            self.model.tokeniser.check_length(self.prompts[case.number], case.tokens)
+        return cases, {start: index for index, start in enumerate(starts)}
 
     def _top(self, cases: Sequence[Case]) -> tuple[np.ndarray, np.ndarray, Origin]:
         """Each case's likeliest token, and whether rounding could have made it another."""

@@ -103,6 +103,7 @@ def random_directions(
     Activations lie in few dimensions. An isotropic direction misses them, so removing it harms nothing and any real
     one beats it.
     """
+    model.anatomy.check(like.sites[0])
     cases = sorted(plain_cases(model, prompts, roles))
     # With no roles, the first token is left out: its activations are huge, and would be all of the covariance.
     tokens = [(case, at) for case in cases for at in (case.read_at if roles else range(1, len(case.tokens)))]

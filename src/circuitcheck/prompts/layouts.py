@@ -28,7 +28,7 @@ def how_to_map(cells: Cells, column: str) -> str:
     fields = list(_fields(cells))
     listed = ", ".join(fields[:_MOST_LISTED]) + ", ..." * (len(fields) > _MOST_LISTED)
     return (
-        f"(columns: {listed}); name it with load_prompts(..., columns={{{column!r}: {fields[-1]!r}}})" if fields else ""
+        f"(columns: {listed}); if it is one of those, say so with load_prompts(..., columns={{{column!r}: 'ITS.NAME'}})"
     )
 
 

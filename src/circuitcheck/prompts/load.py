@@ -191,7 +191,7 @@ def _joined(place: str, messages: list[Message]) -> str:
         if not content.strip() or BETWEEN_MESSAGES.strip() in content:
             problem = f"holds {BETWEEN_MESSAGES.strip()}, which separates messages" if content.strip() else "is empty"
             raise PromptError(f"{place}: the {speaker}'s message {problem}")
-    return BETWEEN_MESSAGES.join([*(content.rstrip(_SPACES) for content in contents[:-1]), contents[-1]])
+    return BETWEEN_MESSAGES.join(contents)
 
 
 def _join(place: str, typed: str, answer: str) -> str:

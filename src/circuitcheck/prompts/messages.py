@@ -18,11 +18,16 @@ Message = tuple[str, Any]
 def take_messages(place: str, cells: dict[str, Any]) -> list[Message]:
     """Removes their columns from `cells`."""
     if "messages" not in cells:
-        given = [(speaker, cells.pop(speaker, None)) for speaker in SPEAKERS]
+        given = [(speaker, _trimmed(cells.pop(speaker, None))) for speaker in SPEAKERS]
         return [(speaker, cell) for speaker, cell in given if speaker == "user" or str(cell or "").strip()]
     if both := [speaker for speaker in SPEAKERS if speaker in cells]:
         raise PromptError(f"{place}: both 'messages' and {both[0]!r} give the conversation; keep one")
     return listed_messages(place, cells.pop("messages"))
+
+
+def _trimmed(cell: Any) -> Any:
+    """Spaces around a table's cell are a slip. In a list of messages they are kept."""
+    return cell.strip(" \t") if isinstance(cell, str) else cell
 
 
 def is_listed(cell: Any) -> bool:

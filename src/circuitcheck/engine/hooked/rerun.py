@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from circuitcheck.core.errors import CircuitcheckError
@@ -15,6 +14,7 @@ from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.edits import Editor
 from circuitcheck.engine.hooked.bridge import Bridge, Hook, calling_instead
 from circuitcheck.engine.hooked.groups import Turns
+from circuitcheck.engine.hooked.patterns import Remix, replaced
 from circuitcheck.engine.hooked.rows import as_activation, as_rows
 from circuitcheck.engine.hooked.skipping import Skipper
 from circuitcheck.engine.jobs import Case, Job, Site, UserHook
@@ -64,6 +64,9 @@ class HookedRerun:
 
             return self.bridge.point(site), call
 
+        patterns = [(site[1], slot) for site, slots in plan.masks.items() if site[0] == "pattern" for slot in slots]
+        remixes = [(at, Remix(*editor.patterns(slot, at))) for at, slot in patterns if not self.anatomy.patterns_act]
+        yield from ((self.bridge.point(("z", layer)), each.outputs) for layer, each in remixes)
         yield from ((self.bridge.point(("z", layer)), each.gather) for layer, each in turns.items())
         if start:
             resid = editor.fills.unedited(("resid", start))
@@ -75,21 +78,14 @@ class HookedRerun:
                 yield step.name, partial(step.call, cases=self.cases)
             else:
                 for site in (site for site, slots in plan.masks.items() if step in slots):
-                    if site[0] == "pattern":
-                        yield self.bridge.point(site), partial(_with_patterns, *editor.patterns(step, site[1]))
-                    else:
+                    if site[0] != "pattern":
                         yield on_rows(site, partial(editor.edit_slot, step, site))
+                    elif not remixes:
+                        yield self.bridge.point(site), partial(replaced, *editor.patterns(step, site[1]))
+        yield from ((self.bridge.point(("v", layer)), each.keep_values) for layer, each in remixes)
 
     def _turns(self, editor: Editor) -> dict[int, Turns]:
         """For the layers in which an edit meets keys or values that a group shares."""
         groups = {layer: self.anatomy.groups[layer] for kind, layer in editor.plan.masks if kind in ("k", "v")}
         blocks, n_heads = self.bridge.blocks, self.anatomy.n_heads
         return {layer: Turns(blocks[layer].attn.forward, n_heads, size) for layer, size in groups.items() if size > 1}
-
-
-def _with_patterns(chosen: Tensor, donors: Tensor, patterns: Tensor, hook: Any) -> Tensor:
-    """`patterns` is [branch × sequence, head, query, key]."""
-    by_query = patterns.transpose(1, 2)
-    rows = by_query.reshape(len(chosen), -1, *by_query.shape[2:]).to(donors)
-    found = torch.where(chosen[..., None], donors[..., : rows.shape[-1]], rows)
-    return found.reshape(by_query.shape).transpose(1, 2).to(patterns)
