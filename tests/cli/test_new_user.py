@@ -33,7 +33,7 @@ def test_the_tutorial_and_the_readmes_claim(pytester, gpt2, monkeypatch, capsys)
             assert (main(args) if program == "circuitcheck" else pytester.runpytest_inprocess(*args).ret) == 0
 
     results = json.loads((pytester.path / "reports/replication.json").read_text())["results"]
-    assert len(results) == 7
+    assert len(results) == 8
     assert all(result["checks"] for result in results)
     printed = capsys.readouterr().out
     assert "' France', ' is'] -> ' Paris', not ' Rome'" in printed

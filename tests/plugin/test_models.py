@@ -94,3 +94,18 @@ def test_progress_reaches_a_terminal_past_pytests_capture(project):
     assert run.returncode == 0
     assert b"on the terminal" in os.read(ours, 10_000)
     os.close(ours)
+
+
+def test_labels_and_names_need_not_be_text(project):
+    project.write(
+        """
+        @pytest.mark.claim("numbered", "Numbered")
+        @mixed
+        def test_numbered(model, prompts, evidence):
+            evidence.within(score_grid(model, prompts.named(7)), {"logits": 99, "probability": 9}, label=1)
+            evidence.within(logit_diff(model, prompts.named(7)), 99, label=np.int64(2))
+            evidence.reproduces(0.5, "0.5", label=3)
+        """
+    )
+    project.run().assert_outcomes(passed=1)
+    assert [check["label"] for check in project.report()["results"][0]["checks"]] == ["1", "2", "3"]

@@ -89,9 +89,7 @@ def test_their_roles_and_other_twins_can_be_used(gpt2):
 
 
 def test_a_file_with_our_columns_is_never_rearranged():
-    (row,) = cc.load_prompts(
-        [{"prompt": "a", "correct": "b", "incorrect": "c", "target_true": "d", "target_false": "e"}]
-    )
+    (row,) = cc.load_prompts([{"prompt": "a", "correct": "b", "target_true": "d", "target_false": "e"}])
     assert (row.correct, row["target_true"]) == ((" b",), "d")
 
 

@@ -79,7 +79,7 @@ def across(grid: Grid, bar: Bar, label: str | None, negated: bool = False) -> Gr
         check = _withheld(compared(values, region, None, detail=False), missing)
         cell = Cell(**vars(check), choices=dict(zip(grid.choices, map(_option, chosen), strict=True)))
         cells.append(inverted(cell) if negated else cell)
-    figures: dict[str, Any] = vars(deciding(cells)) | {"kind": "grid", "label": label or cells[0].label}
+    figures: dict[str, Any] = vars(deciding(cells)) | {"kind": "grid", "label": str(label or cells[0].label)}
     return GridCheck(**figures, cells=tuple(cells), flips=_flips(cells))
 
 
@@ -93,7 +93,7 @@ def reproduced(measured: Any, published: str, label: str | None) -> FigureCheck:
     """Compare with a figure as it was printed: "0.1074", "75%", or text such as a token."""
     if not isinstance(published, str):
         raise CircuitcheckError(f"give the published figure as text, '{published}', so that its precision is known")
-    label = label or str(getattr(measured, "label", "value"))
+    label = str(label or getattr(measured, "label", "value"))
     if isinstance(measured, str):
         verdict = "pass" if measured == published else "refuted"
         return FigureCheck(label=label, estimate=None, n=1, published=published, measured=measured, verdict=verdict)
@@ -125,7 +125,7 @@ def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[RankCheck
     for index, (found, share) in enumerate(rank_intervals(sweep, columns, top)):
         own, parts = sweep[names[index]], tuple(_row(ranks[index][0], group) for group, ranks in groups.items())
         rank = replace(
-            _row(found, f"rank of {names[index]} by {sweep.label}"), parts=parts, table=_points(own, own.label)
+            _row(found, f"rank of {names[index]} by {sweep.label}"), parts=parts, table=_points(own, str(own.label))
         )
         verdict = "inconclusive" if found.caveat else region.judge(found.low, found.high)
         yield _withheld(RankCheck(**vars(rank), bar=(None, region.high), verdict=verdict, share=share), _selection(own))
@@ -208,7 +208,7 @@ def _row(found: Interval, label: str) -> Estimate:
 def _points(values: Any, label: str) -> Table:
     numbers = [float(f"{value:.6g}") for value in np.asarray(values, float).tolist()]
     if isinstance(values, Measurement):
-        return Table(name=values.prompts.name, label=label, prompts=values.prompts.texts, values=numbers)
+        return Table(name=str(values.prompts.name), label=label, prompts=values.prompts.texts, values=numbers)
     return Table(name="values", label=label, prompts=[f"value {at + 1}" for at in range(len(numbers))], values=numbers)
 
 

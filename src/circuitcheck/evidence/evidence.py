@@ -195,7 +195,7 @@ class Evidence:
 def _facts(source: Measurement, bos_varies: bool) -> SetFacts:
     prompts = source.prompts
     return SetFacts(
-        name=prompts.name,
+        name=str(prompts.name),
         n=len(prompts),
         dropped=prompts.dropped,
         repeats=prompts.repeats,

@@ -18,8 +18,8 @@ class Verbatim(str):
 def arranged(place: str, cells: Cells, columns: Mapping[str, str] | None) -> Cells:
     if columns:
         return _moved(place, cells, columns)
-    # A file that has both answers under our names is ours, whatever else it holds.
-    if {"correct", "incorrect"} <= {MEANING.get(name, "").removesuffix("_idx") for name in cells}:
+    # A file that has its answers under our names is ours, whatever else it holds.
+    if "correct" in cells or {"correct", "incorrect"} <= {MEANING.get(name, "").removesuffix("_idx") for name in cells}:
         return cells
     return next((layout(place, cells) for needs, layout in _LAYOUTS if cells.keys() >= set(needs.split())), cells)
 

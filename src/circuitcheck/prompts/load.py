@@ -49,12 +49,12 @@ def load_prompts(
 ) -> PromptSet:
     """Read a prompt file, or a list of dicts with the same columns.
 
-    `columns` says where a row of another layout keeps each of our columns, as in {"correct": "target.str"}.
+    `columns` says where a row of another layout keeps each of ours, as in {"correct": "target.str"}.
     `answers` computes (correct, incorrect) from a row, for files that hold none.
     `per_token` divides each answer's log-probability by its number of tokens.
-    `breakdown` names a column whose
-    groups the report also shows one by one. `bos` overrides whether the model's prompts usually start with its BOS
-    token. `chat` makes each prompt a user's message in the model's chat template.
+    `bos` overrides whether the model's prompts usually start with its BOS token.
+    `chat` makes each prompt a user's message in the model's chat template.
+    `breakdown` names a column whose groups the report also shows one by one.
     """
     rows: Iterable[Row] = ()
     expanded: Iterable[tuple[Row, tuple[Level, ...]]] = ()

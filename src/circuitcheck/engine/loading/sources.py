@@ -83,8 +83,7 @@ def from_name(
 
 
 def from_memory(given: Any, tokenizer: Any) -> Source:
-    is_bridge = isinstance(given, TransformerBridge)
-    inner = given.original_model if is_bridge else given.get_base_model() if hasattr(given, "get_base_model") else given
+    is_bridge, inner = isinstance(given, TransformerBridge), _unwrapped(given)
     if not is_bridge and not isinstance(inner, PreTrainedModel):
         raise ModelError(
             "expected a name on the hub, a folder, a transformers or PEFT model, or a TransformerLens bridge; "
@@ -106,8 +105,9 @@ def from_memory(given: Any, tokenizer: Any) -> Source:
     return Source(copied(given), tokenizer, name, None)
 
 
-def architecture_of(name: str, model: Any) -> str:
+def architecture_of(name: str, given: Any) -> str:
     """Its class as TransformerLens knows it."""
+    model = _unwrapped(given)
     known = [each.__name__ for each in type(model).__mro__ if each.__name__ in SUPPORTED_ARCHITECTURES]
     if model.get_output_embeddings() is None:
         raise ModelError(f"{name} has no language-model head; load it with AutoModelForCausalLM")
@@ -116,6 +116,13 @@ def architecture_of(name: str, model: Any) -> str:
             f"{name} is a {type(model).__name__}, which is not a causal decoder that TransformerLens loads"
         )
     return known[0]
+
+
+def _unwrapped(model: Any) -> Any:
+    """The transformers model inside a bridge or a PEFT model."""
+    if isinstance(model, TransformerBridge):
+        return model.original_model
+    return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
 def _loader(name: str, config: dict[str, Any]) -> Any:

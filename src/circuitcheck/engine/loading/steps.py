@@ -40,9 +40,7 @@ def load(
     is_bridge = isinstance(model, TransformerBridge)
     if is_bridge and model.compatibility_mode and value_biases == "raw":
         raise ModelError(f"{name} is in compatibility mode, so its value biases may be folded already")
-    architecture = (
-        None if is_bridge else sources.architecture_of(name, getattr(model, "get_base_model", lambda: model)())
-    )
+    architecture = None if is_bridge else sources.architecture_of(name, model)
     first = next(model.parameters()).device
     probe = probe_tokens(name, source.tokenizer, model.cfg if is_bridge else model.config.get_text_config())
 
