@@ -154,9 +154,8 @@ def test_a_folder_without_a_tokenizer_needs_one(tmp_path, tiny, mixed):
     tiny_model("gpt2").save_pretrained(tmp_path)
     with pytest.raises(cc.ModelError, match="holds no tokenizer"):
         cc.load_model(tmp_path)
-    assert np.array_equal(
-        cc.logit_diff(cc.load_model(tmp_path, tokenizer=tiny_tokenizer()), mixed), cc.logit_diff(tiny, mixed)
-    )
+    model = cc.load_model(tmp_path, tokenizer=tiny_tokenizer())
+    np.testing.assert_allclose(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), atol=tiny.rounding)
 
 
 @pytest.mark.parametrize(

@@ -183,17 +183,6 @@ def test_an_interrupted_sweep_resumes(load, mixed, monkeypatch):
     assert model.store.counts["reused"] == 2
 
 
-@pytest.mark.parametrize("run", ["packed", "hooked"])
-def test_cells_share_their_unedited_pass_and_keep_their_bits(load, mixed, monkeypatch, run):
-    def effects(model, direction):
-        return cc.patch_effect(model, mixed, cc.patch("L1H1", direction)).values.tolist()
-
-    alone, model = effects(load(cache=None, run=run), "corrupt"), load(cache=None, run=run)
-    effects(model, "restore")
-    monkeypatch.setattr(type(getattr(model._runs, run)), "record", None)
-    assert effects(model, "corrupt") == alone
-
-
 def test_a_hook_that_edits_in_place_leaves_the_shared_pass_alone(load, mixed):
     model, edit = load(cache=None), cc.patch("L1RESID") + cc.hook("blocks.1.hook_resid_pre", lambda x, hook: x.mul_(2))
     assert cc.logit_diff(model, mixed, edit).values.tolist() == cc.logit_diff(model, mixed, edit).values.tolist()

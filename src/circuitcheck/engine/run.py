@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import ClassVar, Protocol
 
@@ -19,7 +19,6 @@ from torch import Tensor
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.edits import Editor
 from circuitcheck.engine.jobs import Case, Job, Site
-from circuitcheck.engine.store import Kept
 from circuitcheck.prompts.tokens import Tokens
 
 Sources = list[tuple[int, ...]]
@@ -56,6 +55,10 @@ class Run(ABC):
     can_fork: ClassVar[bool]
     """Whether variants can share their rows until the layer in which they differ."""
     anatomy: Anatomy
+
+    @abstractmethod
+    def remembering(self, limit: int) -> Run:
+        """The same, but it keeps up to `limit` bytes of its unedited passes, and does not repeat those."""
 
     @abstractmethod
     def bucket(self, tokens: Tokens) -> int:
@@ -99,15 +102,11 @@ class Workspace:
     """About how many rows go through a layer at once."""
     advance: Callable[[int], object] = bool
     """Told how many more prompts are done."""
-    recordings: Kept = field(default_factory=lambda: Kept(0))
 
     def unedited(self, cases: Sequence[Case], sites: Collection[Site]) -> tuple[Recording, dict[Tokens, list[int]]]:
-        """Of the cases and their donors, and each one's rows. The cells of a grid often ask for the same.
-
-        Only the very same pass is reused, never a part of another, so no value depends on what was measured before.
-        """
+        """Of the cases and their donors, and each one's rows."""
         sequences = sorted({tokens for case in cases for tokens in case.sequences})
-        found = self.recordings.once((sequences, sorted(sites)), lambda: self.run.record(sequences, sites))
+        found = self.run.record(sequences, sites)
         return found, dict(zip(sequences, found.paths, strict=True))
 
     def batches(self, sequences: Sequence[Tokens], weights: Sequence[float] | None = None) -> Iterator[slice]:

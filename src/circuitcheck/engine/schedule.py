@@ -18,7 +18,7 @@ from circuitcheck.engine.run import Run, Workspace, split_evenly
 from circuitcheck.engine.store import Kept, Store, digest
 from circuitcheck.engine.tensors import widened
 
-_KEPT_BYTES, _RECORDED_BYTES = 128_000_000, 256_000_000
+_KEPT_BYTES, _RECORDED_BYTES = 128_000_000, 700_000_000
 # Tokens × variants in one stored piece: some seconds of work, which is the most that an interruption loses.
 _PIECE = {"cpu": 40_000, "cuda": 1_000_000}
 
@@ -32,7 +32,6 @@ class Scheduler:
         self._precision, self._store = precision, store
         self.kept = Kept(_KEPT_BYTES)
         """Passes' results, so that another metric or another claim does not repeat them."""
-        self._recordings = Kept(_RECORDED_BYTES)
         self.rows: int | None = None
         self._parts = 1
 
@@ -58,24 +57,24 @@ class Scheduler:
     @cached_property
     def _serving(self) -> Run:
         """Random weights are drawn only if some piece is not in the store."""
-        return self._run if self._untrained is None else self._run.randomised(self._untrained)
+        if self._untrained is None:
+            return self._run.remembering(_RECORDED_BYTES)
+        return self._run.randomised(self._untrained)
 
     def _fitting_memory(self, compute: Compute, piece: Sequence[Case], advance: Callable[[int], object]) -> np.ndarray:
-        run = self._serving
-        self.rows = self.rows or batch_rows(run.anatomy)
+        anatomy = self._serving.anatomy
+        self.rows = self.rows or batch_rows(anatomy)
         while True:
             try:
-                with torch.no_grad(), matmul_precision(run.anatomy.device, self._precision):
+                with torch.no_grad(), matmul_precision(anatomy.device, self._precision):
                     # Some buffers hold a row for every case and variant, so the cases are halved with the batches.
                     parts = split_evenly([self._parts] * len(piece), len(piece))
-                    space = Workspace(run, self.rows, advance, self._recordings)
+                    space = Workspace(self._serving, self.rows, advance)
                     return np.concatenate([widened(compute(space, piece[some]).cpu()).numpy() for some in parts])
             except torch.OutOfMemoryError:
                 if self.rows == 1:
-                    raise ModelError(
-                        f"{run.anatomy.device} has too little free memory to run even one prompt"
-                    ) from None
+                    raise ModelError(f"{anatomy.device} has too little free memory to run even one prompt") from None
             self.rows, self._parts = self.rows // 2, self._parts * 2
             self.kept.clear()
-            self._recordings.clear()
+            self._serving = self._serving.remembering(0)
             torch.cuda.empty_cache()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from typing import Any
@@ -19,6 +19,7 @@ from circuitcheck.engine.hooked.rows import as_activation, as_rows, patterns_as_
 from circuitcheck.engine.hooked.skipping import Skipper
 from circuitcheck.engine.jobs import Case, Job, Site
 from circuitcheck.engine.run import Recording, Rerun, Run, Sources
+from circuitcheck.engine.store import Kept
 from circuitcheck.engine.tensors import at_initialisation, copied
 from circuitcheck.prompts.tokens import Tokens
 
@@ -31,6 +32,10 @@ class HookedRun(Run):
     anatomy: Anatomy
     bridge: Bridge
     skipper: Skipper
+    recordings: Kept = field(default_factory=lambda: Kept(0))
+
+    def remembering(self, limit: int) -> HookedRun:
+        return replace(self, recordings=Kept(limit))
 
     def bucket(self, tokens: Tokens) -> int:
         return len(tokens)
@@ -42,6 +47,10 @@ class HookedRun(Run):
         return [len(case.tokens) for case in cases]
 
     def record(self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False) -> Recording:
+        record = partial(self._record, sequences, sites, gradients)
+        return record() if gradients else self.recordings.once((sequences, sorted(sites)), record)
+
+    def _record(self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool) -> Recording:
         distinct = sorted(sequences if gradients else dict.fromkeys(sequences), key=len)
         starts = np.cumsum([0, *map(len, distinct)]).tolist()
         paths = [list(range(start, start + len(tokens))) for start, tokens in zip(starts, distinct, strict=False)]
@@ -79,9 +88,7 @@ class HookedRun(Run):
         for parameter in model.parameters():
             parameter.data = at_initialisation(parameter.data, generator)
         unembedding = replace(self.anatomy.unembedding, weight=model.unembed.original_component.weight.detach())
-        return replace(
-            self, anatomy=replace(self.anatomy, unembedding=unembedding, final_norm=None), bridge=Bridge(model)
-        )
+        return HookedRun(replace(self.anatomy, unembedding=unembedding, final_norm=None), Bridge(model), self.skipper)
 
     def _watch(
         self,

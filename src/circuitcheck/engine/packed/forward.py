@@ -28,6 +28,8 @@ And "into mlp" is the stream as the MLP reads it.
 """
 Patterns = Callable[[int], Iterable[tuple[Tensor, Tensor]]]
 """For a layer: which rows and heads attend as a donor does, and the donor's "queries" and "keys", side by side."""
+ATTENDED = ("keys", "v")
+"""What later rows need of earlier ones."""
 
 
 @dataclass(frozen=True)
@@ -53,10 +55,14 @@ class Rows:
         )
 
 
-def embed(anatomy: Anatomy, network: Network, noise: Noise, tree: Tree) -> Tensor:
-    """The tokens' embeddings alone."""
+def untapped(site: Site, value: Tensor, held: Tensor | slice) -> Tensor:
+    return value
+
+
+def embed(anatomy: Anatomy, network: Network, noise: Noise, tree: Tree, rows: Rows, tap: Tap) -> Tensor:
     ids = np.array(tree.labels)
-    return noise.added_to(network.embedding[anatomy.indices(plain(ids))] * network.embedding_scale, ids)[None]
+    tokens = noise.added_to(network.embedding[anatomy.indices(plain(ids))] * network.embedding_scale, ids)[None]
+    return with_positions(network, rows, tap(("input", 0), tokens, ALL_ROWS))
 
 
 def with_positions(network: Network, rows: Rows, x: Tensor) -> Tensor:

@@ -57,6 +57,10 @@ class Layer:
     """How many tokens a query sees, itself included."""
     d_head: int
 
+    def keeping_copies(self, keeps: bool) -> Layer:
+        own: dict[str, Any] = {k: replace(v, keeps_copy=keeps) for k, v in vars(self).items() if isinstance(v, Linear)}
+        return replace(self, **own)
+
     def neurons(self, x: Tensor) -> Tensor:
         x, first = self.mlp_norm(x), self.gate or self.up
         active = self.activation(first(x)) if self.activation else first.then_gelu(x)
@@ -135,10 +139,7 @@ def _read_layer(anatomy: Anatomy, config: Any, index: int, block: Any, rotary: R
         window=config.sliding_window if anatomy.family == "mistral" else getattr(attention, "sliding_window", None),
         d_head=len(one_head),
     )
-    if sum(tensor.nbytes for tensor in tensors_in(layer)) * anatomy.n_layers > _MOST_COPIED_BYTES:
-        return layer
-    copying: dict[str, Any] = {k: replace(v, keeps_copy=True) for k, v in vars(layer).items() if isinstance(v, Linear)}
-    return replace(layer, **copying)
+    return layer.keeping_copies(sum(each.nbytes for each in tensors_in(layer)) * anatomy.n_layers <= _MOST_COPIED_BYTES)
 
 
 def _rotaries(module: Any, config: Any) -> list[Rotary]:

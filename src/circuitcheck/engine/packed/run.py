@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -12,18 +13,18 @@ from torch import Tensor
 
 from circuitcheck.core.graph import Graph
 from circuitcheck.engine.anatomy import Anatomy
-from circuitcheck.engine.edits import ALL_ROWS, Editor
+from circuitcheck.engine.edits import Editor
 from circuitcheck.engine.jobs import Case, Job, Site
 from circuitcheck.engine.noise import Noise
 from circuitcheck.engine.packed.attention import LastPatterns
-from circuitcheck.engine.packed.forward import Rows, Tap, embed, forward, with_positions
+from circuitcheck.engine.packed.forward import ATTENDED, Rows, forward
+from circuitcheck.engine.packed.memory import Memory
 from circuitcheck.engine.packed.network import Network
 from circuitcheck.engine.packed.tree import Tree, elsewhere, new_tokens
+from circuitcheck.engine.packed.unedited import UneditedPass, made_from
 from circuitcheck.engine.run import Recording, Run, Sources
 from circuitcheck.engine.tensors import at_initialisation, map_tensors
 from circuitcheck.prompts.tokens import Tokens
-
-_ATTENDED = ("keys", "v")
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class PackedRun(Run):
 
     anatomy: Anatomy
     network: Network
+    memory: Memory | None = None
+
+    def remembering(self, limit: int) -> PackedRun:
+        return replace(self, memory=Memory(self.anatomy, limit))
 
     def bucket(self, tokens: Tokens) -> int:
         return 0
@@ -45,49 +50,36 @@ class PackedRun(Run):
         return [min(new, len(case.tokens) - _first_change(case)) for new, case in zip(added, cases, strict=True)]
 
     def record(self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False) -> Recording:
-        tree, seen = Tree(), {}
+        tree = Tree()
         paths = [tree.add(tokens, share=not gradients) for tokens in sequences]
-
-        def tap(site: Site, value: Tensor, held: object) -> Tensor:
-            if site in sites or (site[0] in ("queries", "keys") and ("pattern", site[1]) in sites):
-                seen[site] = value
-            return value
-
-        rows = Rows.of(self.anatomy, self.network, tree)
-        x = self.embed(tree, rows, tap).requires_grad_(gradients)
-        stop = max(layer if kind in ("input", "resid", "state") else layer + 1 for kind, layer in sites)
-        x = forward(self.network, rows, x, tap, stop=stop)
-        for layer in (layer for kind, layer in sites if kind == "pattern"):
-            seen["pattern", layer] = torch.cat([seen.pop(("queries", layer)), seen["keys", layer]], -1)
-        if self.anatomy.state in sites:
-            seen[self.anatomy.state] = self.network.final_norm(x)
-        return Recording(seen, paths)
+        with self._unedited(tree, sites, gradients) as unedited:
+            unedited.deepen(max(layer if kind in ("input", "resid", "state") else layer + 1 for kind, layer in sites))
+            return Recording({site: unedited.read(site) for site in sites}, paths)
 
     def record_last(self, sequences: Sequence[Tokens], sites: Collection[Site]) -> dict[Site, Tensor]:
-        tree, seen, keys = Tree(), {}, torch.empty(0)
+        tree = Tree()
         paths = [tree.add(tokens) for tokens in sequences]
-        rows = Rows.of(self.anatomy, self.network, tree, [path[-1] for path in paths])
-        patterns = LastPatterns(self.anatomy, paths)
+        ends = [path[-1] for path in paths]
+        last, patterns = self.anatomy.indices(ends), LastPatterns(self.anatomy, paths)
 
-        def tap(site: Site, value: Tensor, held: Tensor | slice) -> Tensor:
-            nonlocal keys
-            kind, layer = site
-            if kind == "keys":
-                keys = value[0]
-            elif kind == "queries" or site in sites:
-                at_last = value[0] if held is rows.last else value[0, rows.last]
-                if kind != "queries":
-                    seen[site] = at_last
-                elif ("pattern", layer) in sites:
-                    seen["pattern", layer] = patterns(self.network.layers[layer], at_last, keys)
-            return value
+        def at_last(kind: str, layer: int) -> Tensor:
+            if kind != "pattern":
+                return unedited.read((kind, layer), last)[0]
+            return patterns(self.network.layers[layer], at_last("queries", layer), unedited.read(("keys", layer))[0])
 
-        x = forward(self.network, rows, self.embed(tree, rows), tap)
-        return seen | {self.anatomy.state: self.network.final_norm(x[0])}
+        with self._unedited(tree, sites) as unedited:
+            unedited.deepen(self.anatomy.n_layers, np.unique(ends))
+            return {site: at_last(*site) for site in sites}
+
+    @contextmanager
+    def _unedited(self, tree: Tree, sites: Collection[Site], gradients: bool = False) -> Iterator[UneditedPass]:
+        memory = self.memory if self.memory and not gradients else Memory(self.anatomy, 0)
+        with memory.lend(tree, made_from(sites)) as known:
+            yield UneditedPass(self.anatomy, self.network, self.noise, tree, known, gradients)
 
     def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> set[Site]:
         layers = range(min(starts), self.anatomy.n_layers) if any(map(_first_change, cases)) else ()
-        return {("resid", start) for start in starts} | {(kind, layer) for kind in _ATTENDED for layer in layers}
+        return {("resid", start) for start in starts} | {(kind, layer) for kind in ATTENDED for layer in layers}
 
     def rerun(
         self, cases: Sequence[Case], job: Job, sources: Sequence[Sources], unedited: Recording, share: bool = True
@@ -101,13 +93,9 @@ class PackedRun(Run):
             last.append(tree.add(positions[first:], after=before, share=share)[-1])
         earlier_rows = self.anatomy.indices(list(earlier))
         layers = [layer for kind, layer in unedited.values if kind == "keys" and earlier]
-        attended = {(kind, at): unedited.values[kind, at][:, earlier_rows] for kind in _ATTENDED for at in layers}
+        attended = {(kind, at): unedited.values[kind, at][:, earlier_rows] for kind in ATTENDED for at in layers}
         rows = replace(Rows.of(self.anatomy, self.network, tree, last), earlier=attended)
         return _PackedRerun(self.network, rows, np.array(tree.labels))
-
-    def embed(self, tree: Tree, rows: Rows, tap: Tap = lambda site, value, held: value) -> Tensor:
-        tokens = tap(("input", 0), embed(self.anatomy, self.network, self._noise, tree), ALL_ROWS)
-        return with_positions(self.network, rows, tokens)
 
     @cached_property
     def graph(self) -> Graph:
@@ -115,11 +103,13 @@ class PackedRun(Run):
         return Graph(anatomy.n_layers, anatomy.n_heads, self.network.parallel, anatomy.widths[anatomy.state])
 
     @cached_property
-    def _noise(self) -> Noise:
+    def noise(self) -> Noise:
         return Noise(self.network.embedding, self.network.embedding_scale)
 
     def randomised(self, seed: int) -> PackedRun:
         network = map_tensors(self.network, partial(at_initialisation, generator=torch.Generator().manual_seed(seed)))
+        # It serves one measurement, which would not repay a second copy of its weights.
+        network = replace(network, layers=tuple(layer.keeping_copies(False) for layer in network.layers))
         return PackedRun(replace(self.anatomy, unembedding=network.unembedding, final_norm=None), network)
 
 

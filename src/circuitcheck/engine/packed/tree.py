@@ -1,6 +1,8 @@
 """One row for each distinct prefix. A token's activations depend only on the tokens up to it, so prompts share rows."""
 
-from collections.abc import Hashable, Sequence
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
 from os.path import commonprefix
 from typing import TypeVar
@@ -25,6 +27,11 @@ class Tree:
     def __len__(self) -> int:
         return len(self.labels)
 
+    @property
+    def links(self) -> Iterable[tuple[int, Hashable]]:
+        """For each row of a tree whose prompts share theirs: the row before it, or −1, and its label."""
+        return self._rows.keys()
+
     def add(self, labels: Sequence[Hashable], after: Sequence[int] = (), share: bool = True) -> list[int]:
         """The rows of one more prompt. `after` is a prefix whose rows are kept elsewhere, from `elsewhere`."""
         path, row = list(after), after[-1] if after else -1
@@ -42,6 +49,16 @@ class Tree:
         path += rows
         self._paths += path
         return path
+
+    def only(self, chosen: np.ndarray) -> Tree:
+        """The rows where `chosen` is true, to be run and not added to. The others are elsewhere, in their order."""
+        if chosen.all():
+            return self
+        some, rows = Tree(), np.flatnonzero(chosen).tolist()
+        some.labels = [self.labels[row] for row in rows]
+        some.positions, some._starts = (np.take(each, rows).tolist() for each in (self.positions, self._starts))
+        some._paths = np.where(chosen, chosen.cumsum() - 1, elsewhere((~chosen).cumsum() - 1))[self._paths].tolist()
+        return some
 
     def visible(self, queries: np.ndarray, window: int | None) -> tuple[np.ndarray, np.ndarray]:
         """Every pair of a query, by its place among these, and a row that it attends to."""

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.hooked.run import HookedRun
-from circuitcheck.engine.packed.forward import Rows, forward
+from circuitcheck.engine.packed.forward import Rows, embed, forward, untapped
 from circuitcheck.engine.packed.run import PackedRun
 from circuitcheck.engine.packed.tree import Tree
 from circuitcheck.engine.tensors import map_tensors
@@ -42,10 +42,10 @@ def _in_float64(packed: PackedRun, probe: Tokens) -> Tensor:
     anatomy, network, tree = packed.anatomy, packed.network, Tree()
     tree.add(probe)
     rows, fine = Rows.of(anatomy, network, tree), _finest(anatomy)
-    x = packed.embed(tree, rows).to(fine)
+    x = embed(anatomy, network, packed.noise, tree, rows, untapped).to(fine)
     for layer in network.layers:  # One at a time, so that memory does not grow.
         alone = replace(network, layers=(map_tensors(layer, lambda tensor: tensor.to(fine)),))
-        x = forward(alone, rows, x, lambda site, value, held: value)
+        x = forward(alone, rows, x, untapped)
     return map_tensors(network.final_norm, lambda tensor: tensor.to(fine))(x)[0]
 
 

@@ -1,0 +1,118 @@
+"""Unedited passes are not repeated, and what is recalled is what the model would give."""
+
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import circuitcheck as cc
+from circuitcheck.engine.hooked.run import HookedRun
+from circuitcheck.engine.packed import unedited
+from circuitcheck.engine.packed.network import Layer
+
+SEQUENCES = st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=7).map(tuple), min_size=1, max_size=5)
+KINDS = st.sampled_from(["resid", "resid", "z", "z", "z", "v", "mlp"])
+SITES = st.sets(st.tuples(KINDS, st.integers(0, 2)) | st.just(("state", 3)), min_size=1, max_size=3)
+LAST = {("state", 3), ("resid", 1), ("z", 2), ("pattern", 0), ("pattern", 2)}
+
+
+def with_room_for(model, rows):
+    """Its memory starts full of NaN, so that reading a place that was never written shows."""
+    anatomy = model.anatomy
+    floats = rows * (anatomy.widths["resid", 0] * 4 + anatomy.widths["z", 0] * 12)
+    run = model._runs.packed.remembering(floats * 4)
+    run.memory._room = torch.full((floats,), torch.nan)
+    return run
+
+
+def per_token(recording, site):
+    return recording.values[site][0, np.concatenate(recording.paths)]
+
+
+@pytest.fixture
+def layers_run(monkeypatch):
+    """Rows × layers, for each unedited pass."""
+    counts, forward = [], unedited.forward
+
+    def counted(network, rows, x, tap, start, stop):
+        counts.append(x.shape[1] * (stop - start))
+        return forward(network, rows, x, tap, start, stop)
+
+    monkeypatch.setattr(unedited, "forward", counted)
+    return counts
+
+
+@given(requests=st.lists(st.tuples(SEQUENCES, SITES | st.none()), min_size=2, max_size=8), rows=st.integers(4, 40))
+@torch.no_grad()
+def test_after_any_history_a_recording_is_the_hooked_runs(pair, requests, rows):
+    model, _ = pair
+    run, hooked = with_room_for(model, rows), model._runs.hooked
+    for sequences, sites in requests:
+        if sites:
+            ours, theirs = (each.record(sequences, sites) for each in (run, hooked))
+            pairs = [(per_token(ours, site), per_token(theirs, site)) for site in sites]
+        else:
+            ours, theirs = run.record_last(sequences, LAST), [hooked.record_last([each], LAST) for each in sequences]
+            pairs = [(ours[site], torch.cat([each[site] for each in theirs])) for site in LAST]
+        for found, expected in pairs:
+            torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+
+
+def test_only_new_rows_and_further_layers_are_run(tiny, layers_run):
+    run = with_room_for(tiny, 100)
+    for sequence, site in [
+        ((1, 2, 3), ("resid", 1)),
+        ((1, 2, 3), ("z", 2)),
+        ((1, 2, 4, 5), ("z", 0)),
+        ((1,), ("v", 2)),
+    ]:
+        run.record([sequence], {site})
+    assert layers_run == [3 * 1, 3 * 2, 2 * 1]
+
+
+def test_the_rows_used_longest_ago_make_room(tiny, layers_run):
+    run, (first, second, third) = with_room_for(tiny, 6), [(1, 2, 3), (4, 5, 6), (7, 8, 9)]
+    for sequence in (first, second, first, third, first, second):
+        run.record([sequence], {("z", 0)})
+    assert layers_run == [3] * 4
+
+
+def test_a_grid_runs_each_prompt_unedited_once(tiny_folder, mixed, layers_run):
+    model = cc.load_model(tiny_folder("gpt2"), device="cpu")
+    layers_run.clear()
+    cc.ablation_grid(model, mixed, "L1H1")
+    sequences = [tokens for bos in (True, False) for tokens in model.tokeniser.prompts(mixed.with_bos(bos))]
+    sequences += [tokens for bos in (True, False) for tokens in model.tokeniser.corrupted(mixed.with_bos(bos))]
+    prefixes = {tokens[:end] for tokens in sequences for end in range(1, len(tokens) + 1)}
+    assert 0 < sum(layers_run) <= len(prefixes) * model.n_layers
+
+
+def test_an_interrupted_pass_leaves_nothing_half_known(tiny):
+    run, sequences, site = with_room_for(tiny, 5), [(1, 2, 3, 4)], ("z", 2)
+    run.record([(5, 6, 7, 8)], {site})
+    with mock.patch.object(Layer, "neurons", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        run.record(sequences, {site})
+    torch.testing.assert_close(*(each.record(sequences, {site}).values[site] for each in (run, tiny._runs.packed)))
+
+
+def test_threads_do_not_take_each_others_places(tiny):
+    run, site = with_room_for(tiny, 6), ("z", 2)
+    sequences = [(first, 2, 3, 4) for first in range(1, 41)]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda tokens: run.record([tokens], {site}).values[site], sequences))
+    torch.testing.assert_close(torch.cat(found, 1), tiny._runs.packed.record(sequences, {site}).values[site])
+
+
+def test_the_hooked_run_does_not_repeat_the_very_same_pass(tiny_folder, mixed, monkeypatch):
+    def effects(model, direction):
+        return cc.patch_effect(model, mixed, cc.patch("L1H1", direction)).values.tolist()
+
+    alone, model = (cc.load_model(tiny_folder("gpt2"), device="cpu", run="hooked") for _ in range(2))
+    expected = effects(alone, "corrupt")
+    effects(model, "restore")
+    monkeypatch.setattr(HookedRun, "_record", None)
+    assert effects(model, "corrupt") == expected
