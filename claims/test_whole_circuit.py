@@ -12,9 +12,13 @@ from circuitcheck import (
     patch,
     patch_effect,
     patch_heads,
+    screen,
     sufficiency,
 )
 from fixtures.study import CIRCUIT, EXPLICIT_HEADS, names_heads, on, on_implicit, robustly_on_implicit
+
+SHORTLIST = 20
+"""The held-out test is valid however its heads were chosen, so choosing them need not cost a whole sweep."""
 
 
 @pytest.mark.claim("circuit-beats-chance", "The five heads matter more than five random heads in the same layers")
@@ -43,10 +47,13 @@ def test_circuit_minimal(model, prompts, evidence):
 
 def held_out(model, prompts, evidence, published):
     pairs = drop_unpatchable(model, prompts)
-    found = discover(patch_heads(model, pairs.halves()[0]), 5, test_on=pairs)
+    choosing = pairs.halves()[0]
+    shortlist = screen(model, choosing).top(SHORTLIST)
+    found = discover(patch_heads(model, choosing, shortlist), 5, test_on=pairs)
     common = [head for head in found.parts if head in published.split()]
     evidence.note(
-        f"Chosen on half of the verbs and names: {', '.join(found.parts)}. The writeup's list, {published}, "
+        f"Chosen on half of the verbs and names, by patching each of the {SHORTLIST} heads that a screen put first: "
+        f"{', '.join(found.parts)}. The writeup's list, {published}, "
         f"has {len(common)} of them{': ' if common else ''}{', '.join(common)}."
     )
     restored = patch_effect(model, found.held_out, patch(found.parts))
