@@ -65,7 +65,8 @@ class PackedRun(Run):
         def at_last(kind: str, layer: int) -> Tensor:
             if kind != "pattern":
                 return unedited.read((kind, layer), last)[0]
-            return patterns(self.network.layers[layer], at_last("queries", layer), unedited.read(("keys", layer))[0])
+            queries, keys = unedited.read(("queries", layer), last), unedited.read(("keys", layer))
+            return patterns(self.network.layers[layer], queries[0], keys[0])
 
         with self._unedited(tree, sites) as unedited:
             unedited.deepen(self.anatomy.n_layers, np.unique(ends))
