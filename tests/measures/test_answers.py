@@ -8,7 +8,7 @@ import torch
 from helpers import assert_close
 
 import circuitcheck as cc
-from circuitcheck.engine.packed import run as packed
+from circuitcheck.engine.packed import unedited
 
 ROWS = [
     {
@@ -134,9 +134,9 @@ def test_outside_its_roles_a_lone_circuit_is_ablated_on_the_answer_too(both):
 
 
 def test_a_prompt_and_its_answers_share_their_rows(tiny_folder, monkeypatch):
-    model, rows, real = cc.load_model(tiny_folder("gpt2"), device="cpu"), [], packed.forward
+    model, rows, real = cc.load_model(tiny_folder("gpt2"), device="cpu"), [], unedited.forward
     monkeypatch.setattr(
-        packed,
+        unedited,
         "forward",
         lambda network, at, x, *args, **options: rows.append(x.shape[1]) or real(network, at, x, *args, **options),
     )

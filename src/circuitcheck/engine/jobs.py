@@ -36,6 +36,8 @@ class Placement(NamedTuple):
     """For each position: the donor's position, or which of the pool's means."""
     donor: Tokens = ()
     pool: str = ""
+    acts: bool = True
+    """False if it only supplies the donor's keys, for another slot's attention patterns."""
 
 
 class Case(NamedTuple):

@@ -82,8 +82,8 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
     edited = [list(_edited(anatomy, intervention, vectors)) for intervention in interventions]
     # A row of a pattern depends on every earlier token, so its values come by way of a slot that covers them all.
     of_patterns = {slot: _Slot(slot.step, None) for some in edited for part, slot, _ in some if part.kind == "pattern"}
-    used = [slot for some in edited for _, slot, _ in some]
-    slots = sorted(dict.fromkeys([*used, *of_patterns.values()]), key=lambda slot: slot.step)
+    acting = dict.fromkeys(slot for some in edited for _, slot, _ in some)
+    slots = sorted(dict.fromkeys([*acting, *of_patterns.values()]), key=lambda slot: slot.step)
     number = {slot: index for index, slot in enumerate(slots)}
     variants = tuple(
         Variant(tuple(sorted(Change(part, number[slot], key) for part, slot, key in some)), _receivers(anatomy, each))
@@ -104,7 +104,8 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
             if slot in of_patterns:
                 source.require_same_positions(slot.roles, "its attention pattern cannot be patched")
             steps.append(number[slot])
-            placed.append(source.placed(slot.roles, slot.outside, pools))
+            found = source.placed(slot.roles, slot.outside, pools)
+            placed.append(found if slot in acting else found.idle())
             fills.append(_fill(edit))
 
     covering = {number[slot]: number[whole] for slot, whole in of_patterns.items()}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from circuitcheck.core.circuit import Where
 from circuitcheck.core.errors import PromptError
@@ -33,6 +33,9 @@ class Placed:
     last_means: list[int] | None = None
     """For each prompt, the mean that those tokens get: that of its last token."""
 
+    def idle(self) -> Placed:
+        return replace(self, placements=[placement._replace(acts=False) for placement in self.placements])
+
     def continued(self, row: int, length: int, prefix: Tokens) -> Placement:
         """For a prompt of that length, followed by the start of an answer. A donor is followed by it too."""
         own, added = self.placements[row], tuple(range(length, length + len(prefix)))
@@ -40,7 +43,7 @@ class Placed:
             return own
         if own.donor:
             sources = range(len(own.donor), len(own.donor) + len(prefix))
-            return Placement(own.positions + added, (*own.sources, *sources), own.donor + prefix)
+            return Placement(own.positions + added, (*own.sources, *sources), own.donor + prefix, acts=own.acts)
         means = (self.last_means[row],) * len(prefix) if self.last_means else ()
         return own._replace(positions=own.positions + added, sources=own.sources + means)
 

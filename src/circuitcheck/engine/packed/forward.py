@@ -26,8 +26,10 @@ Tap = Callable[[Site, Tensor, Tensor | slice], Tensor]
 Besides the engine's kinds it sees "queries" and "keys": "q" and "k" as attention uses them, normalised and rotated.
 And "into mlp" is the stream as the MLP reads it.
 """
-Patterns = Callable[[int], Iterable[tuple[Tensor, Tensor]]]
-"""For a layer: which rows and heads attend as a donor does, and the donor's "queries" and "keys", side by side."""
+Patterns = Callable[[int], Iterable[tuple[Tensor, Tensor, Tensor]]]
+"""For a layer: which rows and heads attend as a donor does; the donor's "queries" and "keys", side by side; and the
+same for the earlier rows.
+"""
 ATTENDED = ("keys", "v")
 """What later rows need of earlier ones."""
 
@@ -105,8 +107,9 @@ def forward(
         q = tap(("q", index), layer.q(normed), held)
         q = tap(("queries", index), ready_to_attend(layer, q, layer.q_norm, turn), held)
         z = tiles.attend(layer, q, k, v, earlier)
-        for chosen, donors in patterns(index):
-            theirs = tiles.attend(layer, donors[:, held, :width], donors[..., width:], v, earlier)
+        for chosen, donors, earlier_donors in patterns(index):
+            before = earlier and (earlier_donors[..., width:], earlier[1])
+            theirs = tiles.attend(layer, donors[:, held, :width], donors[..., width:], v, before)
             z = torch.where(chosen[:, held].repeat_interleave(width // network.n_heads, -1), theirs, z)
         z = tap(("z", index), z, held)
         attended = x + layer.heads_output(z)

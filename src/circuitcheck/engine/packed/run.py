@@ -87,16 +87,20 @@ class PackedRun(Run):
     ) -> _PackedRerun:
         """Rows are labelled by their sources, so prompts share a row only if it is edited alike in both."""
         tree, last = Tree(), []
-        earlier: dict[int, int] = {}
+        earlier: dict[tuple[int, ...], int] = {}
+        columns = [0, *(1 + whole for whole in job.covering.values())]
         for case, positions in zip(cases, sources, strict=True):
             first = _first_change(case)
-            before = [earlier.setdefault(own, elsewhere(len(earlier))) for own, *_ in positions[:first]]
+            labels = (tuple(row[at] for at in columns) for row in positions[:first])
+            before = [earlier.setdefault(label, elsewhere(len(earlier))) for label in labels]
             last.append(tree.add(positions[first:], after=before, share=share)[-1])
-        earlier_rows = self.anatomy.indices(list(earlier))
+        own, *theirs = self.anatomy.indices(np.reshape(list(earlier), (-1, len(columns))).T)
         layers = [layer for kind, layer in unedited.values if kind == "keys" and earlier]
-        attended = {(kind, at): unedited.values[kind, at][:, earlier_rows] for kind in ATTENDED for at in layers}
+        attended = {(kind, at): unedited.values[kind, at][:, own] for kind in ATTENDED for at in layers}
         rows = replace(Rows.of(self.anatomy, self.network, tree, last), earlier=attended)
-        return _PackedRerun(self.network, rows, np.array(tree.labels))
+        return _PackedRerun(
+            self.network, rows, np.array(tree.labels), unedited, dict(zip(job.covering, theirs, strict=True))
+        )
 
     @cached_property
     def graph(self) -> Graph:
@@ -119,13 +123,18 @@ class _PackedRerun:
     network: Network
     rows: Rows
     sources: np.ndarray
+    unedited: Recording
+    earlier_donors: dict[int, Tensor]
+    """For each slot that patches patterns, the donors' recorded rows for those that are not run again."""
 
     def states(self, editor: Editor) -> Tensor:
         def tap(site: Site, value: Tensor, held: Tensor | slice) -> Tensor:
             return editor.edit(site, editor.enter(site[1], value) if site[0] == "resid" else value, held)
 
-        def patterns(layer: int) -> list[tuple[Tensor, Tensor]]:
-            return [editor.patterns(slot, layer) for slot in editor.plan.masks.get(("pattern", layer), ())]
+        def patterns(layer: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+            site = ("pattern", layer)
+            for slot in editor.plan.masks.get(site, ()):
+                yield *editor.patterns(slot, layer), self.unedited.values[site][:, self.earlier_donors[slot]]
 
         start = editor.plan.start
         x = forward(self.network, self.rows, editor.fills.unedited(("resid", start)), tap, start, patterns=patterns)
@@ -135,7 +144,7 @@ class _PackedRerun:
 def _first_change(case: Case) -> int:
     """Until the donor differs, patching changes nothing. The last token is always run, as it gives the result."""
     first = len(case.tokens) - 1
-    for positions, sources, donor, _ in case.placements:
+    for positions, sources, donor, *_ in (each for each in case.placements if each.acts):
         same = len(case.tokens) - new_tokens([donor, case.tokens])[1]
         changed = (at for at, source in zip(positions, sources or positions, strict=True) if at >= same or source != at)
         first = min(first, next(changed, first))
