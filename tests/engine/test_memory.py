@@ -13,6 +13,7 @@ import circuitcheck as cc
 from circuitcheck.engine.hooked.run import HookedRun
 from circuitcheck.engine.packed import unedited
 from circuitcheck.engine.packed.network import Layer
+from fixtures.prompt_sets import prompt_set
 
 SEQUENCES = st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=7).map(tuple), min_size=1, max_size=5)
 KINDS = st.sampled_from(["resid", "resid", "z", "z", "z", "v", "mlp"])
@@ -116,3 +117,22 @@ def test_the_hooked_run_does_not_repeat_the_very_same_pass(tiny_folder, mixed, m
     effects(model, "restore")
     monkeypatch.setattr(HookedRun, "_record", None)
     assert effects(model, "corrupt") == expected
+
+
+def test_memory_first_used_in_inference_mode_serves_outside_it(tiny_folder, tiny, mixed):
+    model = cc.load_model(tiny_folder("gpt2"), device="cpu")
+    with torch.inference_mode():
+        cc.logit_diff(model, mixed.take([0]))
+    np.testing.assert_allclose(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), atol=tiny.rounding)
+
+
+def test_what_was_measured_before_moves_a_value_by_less_than_the_rounding_allowance(gpt2):
+    prompts, edit = prompt_set("ioi").sample(12, seed=5), cc.ablate("L5H5 L9H9", "mean")
+    found = []
+    for before in (None, prompts.take([0, 7]), prompt_set("ioi").sample(40, seed=6)):
+        gpt2._schedulers.clear()
+        gpt2.store._memory.clear()
+        if before:
+            cc.ablation_effect(gpt2, before, "L2H2", "corrupt")
+        found.append(cc.logit_diff(gpt2, prompts, edit).values)
+    assert np.ptp(found, axis=0).max() < gpt2.rounding

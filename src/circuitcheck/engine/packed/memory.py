@@ -1,4 +1,7 @@
-"""Unedited activations, kept by prefix, so that measurements on the same prompts do not repeat that pass."""
+"""Unedited activations, kept by prefix, so that measurements on the same prompts do not repeat that pass.
+
+A row keeps the rounding of the batch that first ran it, so a value's last bits can depend on what was measured before.
+"""
 
 from __future__ import annotations
 
@@ -10,6 +13,7 @@ from threading import Lock
 from typing import Protocol
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from circuitcheck.engine.anatomy import Anatomy
@@ -111,6 +115,7 @@ class Memory:
             rows.move_to_end(key)
         return places
 
+    @torch.inference_mode(False)  # Or tables made in that mode could not be written outside it.
     def _start_afresh(self, sites: set[Site]) -> None:
         self._rows.clear()
         self._tables, rows, widths = {}, self._capacity(sites), self._widths(sites)
