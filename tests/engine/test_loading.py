@@ -155,7 +155,7 @@ def test_a_folder_without_a_tokenizer_needs_one(tmp_path, tiny, mixed):
     with pytest.raises(cc.ModelError, match="holds no tokenizer"):
         cc.load_model(tmp_path)
     model = cc.load_model(tmp_path, tokenizer=tiny_tokenizer())
-    np.testing.assert_allclose(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), atol=tiny.rounding)
+    np.testing.assert_allclose(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), atol=1e-5)
 
 
 @pytest.mark.parametrize(

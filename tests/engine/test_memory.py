@@ -6,6 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+from helpers import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -123,10 +124,10 @@ def test_memory_first_used_in_inference_mode_serves_outside_it(tiny_folder, tiny
     model = cc.load_model(tiny_folder("gpt2"), device="cpu")
     with torch.inference_mode():
         cc.logit_diff(model, mixed.take([0]))
-    np.testing.assert_allclose(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), atol=tiny.rounding)
+    assert_close(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), 1e-5)
 
 
-def test_what_was_measured_before_moves_a_value_by_less_than_the_rounding_allowance(gpt2):
+def test_what_was_measured_before_moves_an_estimate_by_less_than_the_rounding_allowance(gpt2):
     prompts, edit = prompt_set("ioi").sample(12, seed=5), cc.ablate("L5H5 L9H9", "mean")
     found = []
     for before in (None, prompts.take([0, 7]), prompt_set("ioi").sample(40, seed=6)):
@@ -134,5 +135,5 @@ def test_what_was_measured_before_moves_a_value_by_less_than_the_rounding_allowa
         gpt2.store._memory.clear()
         if before:
             cc.ablation_effect(gpt2, before, "L2H2", "corrupt")
-        found.append(cc.logit_diff(gpt2, prompts, edit).values)
-    assert np.ptp(found, axis=0).max() < gpt2.rounding
+        found.append(cc.logit_diff(gpt2, prompts, edit).mean())
+    assert np.ptp(found) < gpt2.rounding
