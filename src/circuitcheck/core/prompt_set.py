@@ -6,10 +6,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from threading import Lock
 from typing import TYPE_CHECKING, Any, Literal
-
-from cachetools import LRUCache, cached
 
 from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.design import Design
@@ -17,25 +14,16 @@ from circuitcheck.core.errors import PromptError
 from circuitcheck.core.factors import design_of
 from circuitcheck.core.halves import sides
 from circuitcheck.core.prompt import Prompt, gist, show_answers
+from circuitcheck.core.same_rows import SameRows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_NOISE = 100
-_MOST_DESIGNED_ROWS = 50_000
+_DESIGNS = SameRows()
 
 Bos = bool | Literal["auto"]
 """Whether prompts start with the BOS token. With "auto" they start as the model's usually do."""
-
-
-@cached(
-    LRUCache(_MOST_DESIGNED_ROWS, getsizeof=lambda entry: len(entry[1])),
-    key=lambda rows, sampled: (tuple(map(id, rows)), sampled),
-    lock=Lock(),
-)
-def _design_and_rows(rows: tuple[Prompt, ...], sampled: tuple[str, ...] | None) -> tuple[Design, tuple[Prompt, ...]]:
-    """A grid's cells and groups are many sets of the very same rows. Keeping the rows keeps their ids theirs."""
-    return design_of(rows, sampled), rows
 
 
 @dataclass(frozen=True)
@@ -100,7 +88,7 @@ class PromptSet:
     def design(self) -> Design:
         """What intervals treat as sampled, and what as fixed."""
         _ = self.clusters
-        return _design_and_rows(self.rows, self.sampled)[0]
+        return _DESIGNS.once(self.rows, self.sampled, lambda: design_of(self.rows, self.sampled))
 
     @cached_property
     def identities(self) -> frozenset[str]:

@@ -75,11 +75,15 @@ def positions(tokeniser: Tokeniser, prompts: PromptSet, roles: Roles) -> list[To
 
 def role_columns(tokeniser: Tokeniser, prompts: PromptSet) -> dict[str, list[Tokens]]:
     """The positions of each column that is a role in every prompt."""
-    found = {}
-    for name in [*prompts[0].columns, *prompts[0].token_roles]:
-        with suppress(PromptError):
-            found[name] = positions(tokeniser, prompts, [name])
-    return found
+
+    def locate() -> dict[str, list[Tokens]]:
+        found = {}
+        for name in [*prompts[0].columns, *prompts[0].token_roles]:
+            with suppress(PromptError):
+                found[name] = positions(tokeniser, prompts, [name])
+        return found
+
+    return tokeniser.known.once(prompts.rows, ("roles", prompts.bos), locate)
 
 
 def _check_indices(row: Prompt, spans: Sequence[tuple[int, int]]) -> None:

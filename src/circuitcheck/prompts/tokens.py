@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import Answer, Prompt
 from circuitcheck.core.prompt_set import Bos, PromptSet
+from circuitcheck.core.same_rows import SameRows
 from circuitcheck.prompts.chat import ChatTemplate, Span
 
 Tokens = tuple[int, ...]
@@ -50,6 +51,7 @@ class Tokeniser:
         self._chat = ChatTemplate(tokenizer)
         self._ids: dict[str, Tokens] = {}
         self._spans: dict[str, list[Span]] = {}
+        self.known = SameRows()
         self._bos: Tokens = () if tokenizer.bos_token_id is None else (tokenizer.bos_token_id,)
         whole, (first, *_) = tokenizer.encode("a"), tokenizer.encode("a", add_special_tokens=False) or [None]
         own = tuple(takewhile(lambda token: token != first, whole))
@@ -77,6 +79,9 @@ class Tokeniser:
         return found
 
     def continuations(self, prompts: PromptSet) -> list[Continuations]:
+        return list(self.known.once(prompts.rows, "continuations", lambda: self._continuations(prompts)))
+
+    def _continuations(self, prompts: PromptSet) -> list[Continuations]:
         # Tokenizers split an answer by what comes before it, and the last word is all that they look at.
         keys = [
             (
