@@ -11,8 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuitcheck as cc
+from circuitcheck.engine import devices
 from circuitcheck.engine.hooked.run import HookedRun
-from circuitcheck.engine.packed import unedited
+from circuitcheck.engine.packed import memory, unedited
 from circuitcheck.engine.packed.network import Layer
 from fixtures.prompt_sets import prompt_set
 
@@ -137,3 +138,14 @@ def test_what_was_measured_before_moves_an_estimate_by_less_than_the_rounding_al
             cc.ablation_effect(gpt2, before, "L2H2", "corrupt")
         found.append(cc.logit_diff(gpt2, prompts, edit).mean())
     assert np.ptp(found) < gpt2.rounding
+
+
+def test_a_set_that_is_too_large_to_keep_pushes_nothing_out(tiny_folder, mixed, layers_run, monkeypatch):
+    model = cc.load_model(tiny_folder("gpt2"), device="cpu")
+    monkeypatch.setattr(memory, "_MOST_ROWS", max(map(len, model.tokeniser.prompts(mixed))))
+    monkeypatch.setattr(devices, "_CPU_ROWS", 1)  # So that each batch alone would fit.
+    cc.activations(model, mixed.take([0]), "L2RESID", at="last")
+    cc.logit_diff(model, mixed)
+    layers_run.clear()
+    cc.activations(model, mixed.take([0]), "L1RESID", at="last")
+    assert not layers_run

@@ -60,6 +60,10 @@ class Run(ABC):
     def remembering(self, limit: int) -> Run:
         """The same, but it keeps up to `limit` bytes of its unedited passes, and does not repeat those."""
 
+    def for_all_of(self, sequences: Collection[Tokens]) -> Run:
+        """The one to serve a measurement of these. Keeping more than fits would only push out what came first."""
+        return self
+
     @abstractmethod
     def bucket(self, tokens: Tokens) -> int:
         """Only sequences of one bucket share a batch."""

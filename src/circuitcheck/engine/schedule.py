@@ -17,6 +17,7 @@ from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.run import Run, Workspace, split_evenly
 from circuitcheck.engine.store import Kept, Store, digest
 from circuitcheck.engine.tensors import widened
+from circuitcheck.prompts.tokens import Tokens
 
 _KEPT_BYTES, _RECORDED_BYTES = 128_000_000, 700_000_000
 # Tokens × variants in one stored piece: some seconds of work, which is the most that an interruption loses.
@@ -43,12 +44,12 @@ class Scheduler:
         bucket = self._run.bucket
         order = sorted(range(len(cases)), key=lambda at: (bucket(cases[at].tokens), cases[at].pools, cases[at]))
         limit = _PIECE.get(self._run.anatomy.device.type, _PIECE["cpu"])
-        found = []
+        found, sequences = [], {case.tokens for case in cases}
         with tqdm(total=len(cases), unit="prompt", delay=2, leave=False, disable=None, file=progress) as bar:
             for some in split_evenly([len(cases[at].tokens) * max(cost, 4) for at in order], limit):
                 order[some] = sorted(order[some], key=lambda at: (bucket(cases[at].tokens), cases[at]))
                 piece = [cases[at] for at in order[some]]
-                run = partial(self._fitting_memory, compute, piece, bar.update)
+                run = partial(self._fitting_memory, compute, piece, sequences, bar.update)
                 key = digest(self._identity, request, [case._replace(number=0) for case in piece])
                 found.append(self._store.get(key, run) if request else run())
                 bar.n = some.stop
@@ -61,7 +62,10 @@ class Scheduler:
             return self._run.remembering(_RECORDED_BYTES)
         return self._run.randomised(self._untrained)
 
-    def _fitting_memory(self, compute: Compute, piece: Sequence[Case], advance: Callable[[int], object]) -> np.ndarray:
+    def _fitting_memory(
+        self, compute: Compute, piece: Sequence[Case], sequences: set[Tokens], advance: Callable[[int], object]
+    ) -> np.ndarray:
+        """`sequences` are the whole measurement's."""
         anatomy = self._serving.anatomy
         self.rows = self.rows or batch_rows(anatomy)
         while True:
@@ -69,7 +73,7 @@ class Scheduler:
                 with torch.no_grad(), matmul_precision(anatomy.device, self._precision):
                     # Some buffers hold a row for every case and variant, so the cases are halved with the batches.
                     parts = split_evenly([self._parts] * len(piece), len(piece))
-                    space = Workspace(self._serving, self.rows, advance)
+                    space = Workspace(self._serving.for_all_of(sequences), self.rows, advance)
                     return np.concatenate([widened(compute(space, piece[some]).cpu()).numpy() for some in parts])
             except torch.OutOfMemoryError:
                 if self.rows == 1:

@@ -81,11 +81,15 @@ class Memory:
         self._rows: OrderedDict[tuple[int, Hashable], tuple[int, int]] = OrderedDict()
         """From the serial number of the row before, and a token, to a serial number and a place. Oldest first."""
 
+    def capacity(self, sites: Collection[Site] = ()) -> int:
+        """In rows, with these sites beside the usual."""
+        return min(self._floats // sum(self._widths(self._usual.union(sites)).values()), _MOST_ROWS)
+
     @contextmanager
     def lend(self, tree: Tree, sites: Collection[Site]) -> Iterator[Known]:
         """Depths that are raised within this block are remembered, if it ends well."""
         wanted = self._usual.union(sites)
-        if len(tree) > self._capacity(wanted):
+        if len(tree) > self.capacity(sites):
             yield Fresh(tree, sites)
             return
         with self._lock:
@@ -118,16 +122,13 @@ class Memory:
     @torch.inference_mode(False)  # Or tables made in that mode could not be written outside it.
     def _start_afresh(self, sites: set[Site]) -> None:
         self._rows.clear()
-        self._tables, rows, widths = {}, self._capacity(sites), self._widths(sites)
+        self._tables, rows, widths = {}, self.capacity(sites), self._widths(sites)
         # One block serves every layout, as fresh memory is slow to touch.
         if len(self._room) < (floats := min(self._floats, _MOST_ROWS * sum(widths.values()))):
             self._room = self._room.new_empty(floats)
         tables = self._room[: rows * sum(widths.values())].split([rows * width for width in widths.values()])
         self._depths = np.full(rows, NOT_RUN)
         self._tables = {site: table.view(rows, -1) for site, table in zip(widths, tables, strict=True)}
-
-    def _capacity(self, sites: set[Site]) -> int:
-        return min(self._floats // sum(self._widths(sites).values()), _MOST_ROWS)
 
     def _widths(self, sites: set[Site]) -> dict[Site, int]:
         named = {"queries": "q", "keys": "k"}

@@ -39,6 +39,11 @@ class PackedRun(Run):
     def remembering(self, limit: int) -> PackedRun:
         return replace(self, memory=Memory(self.anatomy, limit))
 
+    def for_all_of(self, sequences: Collection[Tokens]) -> PackedRun:
+        capacity = self.memory.capacity() if self.memory else 0
+        fits = len(sequences) <= capacity and sum(new_tokens(sorted(sequences))) <= capacity
+        return self if fits else replace(self, memory=None)
+
     def bucket(self, tokens: Tokens) -> int:
         return 0
 
