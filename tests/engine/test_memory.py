@@ -49,7 +49,7 @@ def layers_run(monkeypatch):
     return counts
 
 
-@given(requests=st.lists(st.tuples(SEQUENCES, SITES | st.none()), min_size=2, max_size=8), rows=st.integers(4, 40))
+@given(requests=st.lists(st.tuples(SEQUENCES, SITES | st.none()), min_size=2, max_size=8), rows=st.integers(8, 60))
 @torch.no_grad()
 def test_after_any_history_a_recording_is_the_hooked_runs(pair, requests, rows):
     model, _ = pair
@@ -95,15 +95,16 @@ def test_a_grid_runs_each_prompt_unedited_once(tiny_folder, mixed, layers_run):
 
 
 def test_an_interrupted_pass_leaves_nothing_half_known(tiny):
-    run, sequences, site = with_room_for(tiny, 5), [(1, 2, 3, 4)], ("z", 2)
-    run.record([(5, 6, 7, 8)], {site})
+    run, sequences, site = with_room_for(tiny, 8), [(1, 2, 3, 4)], ("z", 2)
+    for filling in [(5, 6, 7, 8), (6, 7, 8, 9)]:
+        run.record([filling], {site})
     with mock.patch.object(Layer, "neurons", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         run.record(sequences, {site})
     torch.testing.assert_close(*(each.record(sequences, {site}).values[site] for each in (run, tiny._runs.packed)))
 
 
 def test_threads_do_not_take_each_others_places(tiny):
-    run, site = with_room_for(tiny, 6), ("z", 2)
+    run, site = with_room_for(tiny, 8), ("z", 2)
     sequences = [(first, 2, 3, 4) for first in range(1, 41)]
     with ThreadPoolExecutor(4) as pool:
         found = list(pool.map(lambda tokens: run.record([tokens], {site}).values[site], sequences))
@@ -142,7 +143,7 @@ def test_what_was_measured_before_moves_an_estimate_by_less_than_the_rounding_al
 
 def test_a_set_that_is_too_large_to_keep_pushes_nothing_out(tiny_folder, mixed, layers_run, monkeypatch):
     model = cc.load_model(tiny_folder("gpt2"), device="cpu")
-    monkeypatch.setattr(memory, "_MOST_ROWS", max(map(len, model.tokeniser.prompts(mixed))))
+    monkeypatch.setattr(memory, "_MOST_ROWS", 2 * max(map(len, model.tokeniser.prompts(mixed))))
     monkeypatch.setattr(devices, "_CPU_ROWS", 1)  # So that each batch alone would fit.
     cc.activations(model, mixed.take([0]), "L2RESID", at="last")
     cc.logit_diff(model, mixed)

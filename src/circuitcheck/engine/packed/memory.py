@@ -89,7 +89,8 @@ class Memory:
     def lend(self, tree: Tree, sites: Collection[Site]) -> Iterator[Known]:
         """Depths that are raised within this block are remembered, if it ends well."""
         wanted = self._usual.union(sites)
-        if len(tree) > self.capacity(sites):
+        # What is read is a copy, so a tree that filled the memory would be held twice.
+        if len(tree) > self.capacity(sites) // 2:
             yield Fresh(tree, sites)
             return
         with self._lock:
