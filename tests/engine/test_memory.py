@@ -94,13 +94,17 @@ def test_a_grid_runs_each_prompt_unedited_once(tiny_folder, mixed, layers_run):
     assert 0 < sum(layers_run) <= len(prefixes) * model.n_layers
 
 
-def test_an_interrupted_pass_leaves_nothing_half_known(tiny):
+@pytest.mark.parametrize("during", ["the pass", "making room"])
+def test_an_interruption_leaves_nothing_half_known(tiny, during):
     run, sequences, site = with_room_for(tiny, 8), [(1, 2, 3, 4)], ("z", 2)
     for filling in [(5, 6, 7, 8), (6, 7, 8, 9)]:
         run.record([filling], {site})
-    with mock.patch.object(Layer, "neurons", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    interrupt = mock.MagicMock(side_effect=KeyboardInterrupt, **{"__next__.side_effect": KeyboardInterrupt})
+    target = (Layer, "neurons") if during == "the pass" else (run.memory, "_serials")
+    with mock.patch.object(*target, interrupt), pytest.raises(KeyboardInterrupt):
         run.record(sequences, {site})
-    torch.testing.assert_close(*(each.record(sequences, {site}).values[site] for each in (run, tiny._runs.packed)))
+    for some in (sequences, [(6, 7, 8, 9)]):
+        torch.testing.assert_close(*(each.record(some, {site}).values[site] for each in (run, tiny._runs.packed)))
 
 
 def test_threads_do_not_take_each_others_places(tiny):

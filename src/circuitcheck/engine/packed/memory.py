@@ -98,7 +98,11 @@ class Memory:
             is_full = len(self._rows) + len(tree) > len(self._depths)
             if not wanted <= self._tables.keys() or (is_full and wanted != self._tables.keys()):
                 self._start_afresh(wanted)
-            places = self._places(tree)
+            try:
+                places = self._places(tree)
+            except BaseException:  # After an interruption there, two rows could be given one place.
+                self._rows.clear()
+                raise
             lent = _Lent(self._tables, self._anatomy.indices(places), self._depths[places])
             yield lent
             self._depths[places] = lent.depths
