@@ -150,12 +150,13 @@ def test_a_checkpoint_without_its_head_is_refused(tmp_path):
         cc.load_model(body, tokenizer=tiny_tokenizer())
 
 
-def test_a_folder_without_a_tokenizer_needs_one(tmp_path, tiny, mixed):
+def test_a_folder_without_a_tokenizer_needs_one(tmp_path, tiny_folder, mixed):
     tiny_model("gpt2").save_pretrained(tmp_path)
     with pytest.raises(cc.ModelError, match="holds no tokenizer"):
         cc.load_model(tmp_path)
-    model = cc.load_model(tmp_path, tokenizer=tiny_tokenizer())
-    np.testing.assert_allclose(cc.logit_diff(model, mixed), cc.logit_diff(tiny, mixed), atol=1e-5)
+    # Both are fresh, as what a model measured before can move its last bits.
+    given, own = cc.load_model(tmp_path, tokenizer=tiny_tokenizer()), cc.load_model(tiny_folder("gpt2"))
+    assert np.array_equal(cc.logit_diff(given, mixed), cc.logit_diff(own, mixed))
 
 
 @pytest.mark.parametrize(
