@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -18,7 +18,7 @@ from circuitcheck.engine.jobs import Case, Job, Site
 from circuitcheck.engine.noise import Noise
 from circuitcheck.engine.packed.attention import LastPatterns
 from circuitcheck.engine.packed.forward import ATTENDED, Rows, forward
-from circuitcheck.engine.packed.memory import Memory
+from circuitcheck.engine.packed.memory import Fresh, Memory
 from circuitcheck.engine.packed.network import Network
 from circuitcheck.engine.packed.tree import Tree, elsewhere, new_tokens
 from circuitcheck.engine.packed.unedited import UneditedPass, made_from
@@ -79,8 +79,8 @@ class PackedRun(Run):
 
     @contextmanager
     def _unedited(self, tree: Tree, sites: Collection[Site], gradients: bool = False) -> Iterator[UneditedPass]:
-        memory = self.memory if self.memory and not gradients else Memory(self.anatomy, 0)
-        with memory.lend(tree, made_from(sites)) as known:
+        memory, needed = None if gradients else self.memory, made_from(sites)
+        with memory.lend(tree, needed) if memory else nullcontext(Fresh(tree, needed)) as known:
             yield UneditedPass(self.anatomy, self.network, self.noise, tree, known, gradients)
 
     def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> set[Site]:
