@@ -278,21 +278,23 @@ def test_noise_stands_in_for_twins(tiny, few):
     )
 
 
-def test_fused_attention_gives_the_same(wired, monkeypatch):
-    """It serves long prompts only. These have a shared start, so some keys are of rows that are not run again."""
+def test_every_way_of_attending_gives_the_same(wired, monkeypatch):
+    """Tiles serve long prompts and GPUs. These have a shared start, so some keys are of rows that are not run again."""
     rng, found = random.Random(0), []
     texts = [" ".join(rng.choices(["saw", "met", "dog", "the"], k=length)) for length in (5, 20, 23)]
     prompts = cc.load_prompts(
         {"prompt": f"so then Ann {text}", "corrupted": f"so then Tom {text}", "correct": "she", "incorrect": "he"}
         for text in texts
     )
-    for keys in (0, 10**6):
-        monkeypatch.setattr("circuitcheck.engine.packed.attention._FUSED_FROM", keys)
+    for by_pairs, fused_from in [(True, 0), (False, 0), (False, 10**6)]:
+        monkeypatch.setattr("circuitcheck.engine.packed.attention.Attention._is_sparse", by_pairs)
+        monkeypatch.setattr("circuitcheck.engine.packed.tiles._FUSED_FROM", fused_from)
         model = cc.load_model(wired[0].name, device="cpu", run="packed")
         alone = cc.logit_diff(model, prompts, cc.only(every_edge(model)[::2], "corrupt"))
         sweeps = [cc.patch_heads(model, prompts, site=site) for site in ("output", "pattern", "k")]
         found.append(np.concatenate([each.values.ravel() for each in [cc.score_edges(model, prompts), alone, *sweeps]]))
-    assert_close(*found)
+    for tiled in found[1:]:
+        assert_close(tiled, found[0])
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")

@@ -155,24 +155,24 @@ class _Pass:
         layer, n_heads, rows = self._network.layers[index], self._network.n_heads, self._batch.rows
         named = self._named[index * (3 * n_heads + 1) :]
         heads = self._writers.get(("z", index), []) if self._spares else list(range(n_heads))
-        tiles, is_last = rows.tiles[layer.window], index == len(self._network.layers) - 1
+        attend, is_last = rows.attention[layer.window], index == len(self._network.layers) - 1
 
         def read(kind: str) -> Tensor:
             return self._project((kind, index), heads, named[HEAD_INPUTS.index(kind) * n_heads :][heads], x)
 
         if heads:
             k, v = ready_to_attend(layer, read("k"), layer.k_norm, turn), read("v")
-        if is_last and rows.last_tiles:
+        if is_last and rows.last_attention:
             self._keep_last_rows()
-            x, tiles, turn = (
+            x, attend, turn = (
                 x[:, self._held],
-                rows.last_tiles,
+                rows.last_attention,
                 turn and (turn[0][:, self._held], turn[1][:, self._held]),
             )
         if heads:
             earlier = [self._pick(rows.earlier[kind, index], heads) for kind in ("keys", "v") if rows.earlier]
             q = ready_to_attend(layer, read("q"), layer.q_norm, turn)
-            z = tiles.attend(layer, q, k, v, (earlier[0], earlier[1]) if earlier else None)
+            z = attend(layer, q, k, v, (earlier[0], earlier[1]) if earlier else None)
             self._write(("z", index), z)
 
         stream = self._batch.replaced_stream[2 * index + 1 :] if self._spares else []

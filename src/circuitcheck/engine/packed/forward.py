@@ -13,7 +13,7 @@ from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.edits import ALL_ROWS
 from circuitcheck.engine.jobs import Site
 from circuitcheck.engine.noise import Noise
-from circuitcheck.engine.packed.attention import Tiles
+from circuitcheck.engine.packed.attention import Attention
 from circuitcheck.engine.packed.network import Layer, Network
 from circuitcheck.engine.packed.tree import Tree
 from circuitcheck.engine.tensors import per_head
@@ -39,11 +39,11 @@ class Rows:
     """A tree, on the device."""
 
     positions: Tensor
-    tiles: dict[int | None, Tiles]
+    attention: dict[int | None, Attention]
     """For each size of sliding window."""
     last: Tensor | None
     """Each prompt's last row, if nothing else is wanted from the last layer."""
-    last_tiles: Tiles | None
+    last_attention: Attention | None
     earlier: Mapping[Site, Tensor] = field(default_factory=dict)
     """The "keys" and "v" of the rows that come before the tree's, which are not run again."""
 
@@ -51,9 +51,9 @@ class Rows:
     def of(cls, anatomy: Anatomy, network: Network, tree: Tree, last: Sequence[int] = ()) -> Rows:
         return cls(
             positions=anatomy.indices(tree.positions),
-            tiles={window: Tiles.of(anatomy, tree, range(len(tree)), window) for window in network.windows},
+            attention={window: Attention(anatomy, tree, range(len(tree)), window) for window in network.windows},
             last=anatomy.indices(last) if last else None,
-            last_tiles=Tiles.of(anatomy, tree, last, network.layers[-1].window) if last else None,
+            last_attention=Attention(anatomy, tree, last, network.layers[-1].window) if last else None,
         )
 
 
@@ -93,7 +93,7 @@ def forward(
     if start == stop and rows.last is not None:
         x, held = x[:, rows.last], rows.last
     for index, layer in enumerate(network.layers[start:stop], start):
-        tiles, width, turn = rows.tiles[layer.window], len(layer.q.weight), angles[index - start]
+        attend, width, turn = rows.attention[layer.window], len(layer.q.weight), angles[index - start]
         earlier = (rows.earlier["keys", index], rows.earlier["v", index]) if rows.earlier else None
 
         x = tap(("resid", index), x, held)
@@ -101,15 +101,15 @@ def forward(
         k = tap(("k", index), per_head(layer.k(normed), network.n_heads, width), held)
         v = tap(("v", index), per_head(layer.v(normed), network.n_heads, width), held)
         k = tap(("keys", index), ready_to_attend(layer, k, layer.k_norm, turn), held)
-        if index == stop - 1 and rows.last is not None and rows.last_tiles:
-            held, tiles = rows.last, rows.last_tiles
+        if index == stop - 1 and rows.last is not None and rows.last_attention:
+            held, attend = rows.last, rows.last_attention
             x, normed, turn = x[:, held], normed[:, held], turn and (turn[0][:, held], turn[1][:, held])
         q = tap(("q", index), layer.q(normed), held)
         q = tap(("queries", index), ready_to_attend(layer, q, layer.q_norm, turn), held)
-        z = tiles.attend(layer, q, k, v, earlier)
+        z = attend(layer, q, k, v, earlier)
         for chosen, donors, earlier_donors in patterns(index):
             before = earlier and (earlier_donors[..., width:], earlier[1])
-            theirs = tiles.attend(layer, donors[:, held, :width], donors[..., width:], v, before)
+            theirs = attend(layer, donors[:, held, :width], donors[..., width:], v, before)
             z = torch.where(chosen[:, held].repeat_interleave(width // network.n_heads, -1), theirs, z)
         z = tap(("z", index), z, held)
         attended = x + layer.heads_output(z)

@@ -5,11 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
 from os.path import commonprefix
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 Row = TypeVar("Row", int, np.ndarray)
+
+
+class Visible(NamedTuple):
+    """What some queries attend to."""
+
+    counts: np.ndarray
+    """For each query."""
+    rows: np.ndarray
+    """Query after query, in the order of their tokens."""
 
 
 class Tree:
@@ -60,13 +69,16 @@ class Tree:
         some._paths = np.where(chosen, chosen.cumsum() - 1, elsewhere((~chosen).cumsum() - 1))[self._paths].tolist()
         return some
 
-    def visible(self, queries: np.ndarray, window: int | None) -> tuple[np.ndarray, np.ndarray]:
-        """Every pair of a query, by its place among these, and a row that it attends to."""
+    def visible(self, queries: Sequence[int], window: int | None) -> Visible:
         stops = np.take(self.positions, queries) + 1
         counts = np.minimum(stops, window or stops)
         firsts = np.take(self._starts, queries) + stops - counts
-        places = np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
-        return np.repeat(np.arange(len(queries)), counts), np.take(self._paths, places)
+        return Visible(counts, np.take(self._paths, runs(firsts, counts)))
+
+
+def runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """From each of `firsts`, so many consecutive numbers."""
+    return np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
 def elsewhere(row: Row) -> Row:
