@@ -32,12 +32,15 @@ def rankings(model):
     return scores, scores.shuffled()
 
 
+def connected(model, seed):
+    """Scattered edges may hold no path to the logits, and then keep exactly nothing, so that no test could pass."""
+    return model.graph.edges(random_circuits(model.graph, SIZE, 1, seed)[0])
+
+
 @pytest.mark.claim("control-edges", "The best 500 edges are sufficient and necessary; 500 random ones are neither")
 def test_sufficient_and_necessary(model, rankings, held_out, evidence):
     real, scattered = (scores.top(SIZE) for scores in rankings)
-    # Scattered edges may hold no path to the logits, and then keep exactly nothing, which has no interval.
-    connected = model.graph.edges(random_circuits(model.graph, SIZE, 1, seed=0)[0])
-    for question, other in [(sufficiency, connected), (necessity, scattered)]:
+    for question, other in [(sufficiency, connected(model, seed=0)), (necessity, scattered)]:
         ours, theirs = (question(model, held_out, each, "corrupt") for each in (real, other))
         assert evidence.above(ours, 0.5) & evidence.not_above(theirs, 0.5)
 
@@ -50,9 +53,10 @@ def test_minimal(model, rankings, held_out, evidence):
     assert evidence.above(mover, 0, label=edges[0]) & evidence.not_above(negative, 0, label=edges[1])
 
 
-@pytest.mark.claim("control-edges-chance", "They beat random connected circuits; 500 random edges do not")
+@pytest.mark.claim("control-edges-chance", "They beat random connected circuits; another random one does not")
 def test_against_chance(model, rankings, held_out, evidence):
-    real, other = (chance(model, held_out.sample(16), scores.top(SIZE), "corrupt", sets=39) for scores in rankings)
+    circuits = (rankings[0].top(SIZE), connected(model, seed=1))  # Seed 0 draws the rivals.
+    real, other = (chance(model, held_out.sample(16), circuit, "corrupt", sets=39) for circuit in circuits)
     assert evidence.beats_chance(real) & evidence.rejects(evidence.beats_chance(other))
 
 
