@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -33,6 +34,8 @@ class Plan:
     """What is replaced."""
     vectors: dict[tuple[Site, int], Tensor]
     """For a site and slot that act along directions, [branch, row, width]. Other branches have zeros."""
+    all_heads: set[tuple[int, int]]
+    """The layers and slots in which every variant has all its heads' output replaced."""
     senders: Masks
     """For paths: whose change the receivers see."""
     branch_of: Tensor
@@ -69,10 +72,16 @@ class Plan:
             forks,
             masks,
             vectors,
+            set.intersection(*(_all_heads(anatomy, variant.changed) for variant in chosen)),
             senders,
             anatomy.indices(branch_of),
             max(branch_of) + 1,
         )
+
+
+def _all_heads(anatomy: Anatomy, changes: Iterable[Change]) -> set[tuple[int, int]]:
+    heads = Counter((part.layer, slot) for part, slot, along in set(changes) if part.kind == "z" and not along)
+    return {where for where, count in heads.items() if count == anatomy.n_heads}
 
 
 def _unit_masks(anatomy: Anatomy, branches: Sequence[Iterable[Change]]) -> Masks:
@@ -107,6 +116,10 @@ class Editor:
         self._resid = self._sent = anatomy.zeros()
         for site in plan.senders:
             self._sent = self._sent + self._change_written(site)
+
+    def unheard(self) -> set[int]:
+        """The layers whose heads have no say in the result."""
+        return {layer for layer, slot in self.plan.all_heads if slot in self.fills.everywhere}
 
     def enter(self, layer: int, resid: Tensor) -> Tensor:
         """At the start of a layer, branches fork."""

@@ -59,7 +59,7 @@ class Executor:
         """[case, layer, head]"""
 
         def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
-            found = self._survey(space, cases)
+            found = self._survey(space, cases, with_answers=True)
             return found.written / found.scale[:, None, None] if scaled else found.written
 
         return self._measure(("attribution", scaled), compute)
@@ -104,9 +104,11 @@ class Executor:
 
         return self._measure(("edge effects", metric, fractions), compute, cost=4 * len(fractions))
 
-    def _survey(self, space: Workspace, cases: Sequence[Case]) -> readings.Survey:
-        key = ("survey", [(case.tokens, case.answers) for case in cases])
-        return self.scheduler.kept.once(key, lambda: readings.survey(space, cases))
+    def _survey(self, space: Workspace, cases: Sequence[Case], with_answers: bool = False) -> readings.Survey:
+        """Only `written` depends on the answers, so for all else any survey of these tokens will do."""
+        once, key = self.scheduler.kept.once, ("survey", [case.tokens for case in cases])
+        exact = partial(once, (key, [case.answers for case in cases]), partial(readings.survey, space, cases))
+        return exact() if with_answers else once(key, exact)
 
     def _baseline_states(self, space: Workspace, cases: Sequence[Case]) -> Tensor:
         order = sorted(range(len(cases)), key=lambda at: (space.run.bucket(cases[at].baseline), cases[at].baseline))

@@ -46,6 +46,8 @@ class Fills:
         self._own_rows, self._sources = columns[0], columns[1:].clamp(min=0)
         self.edited = (columns[1:] != _UNEDITED)[..., None]
         """[slot, row, 1]"""
+        self.everywhere = set(np.flatnonzero((sources[:, 1:] != _UNEDITED).all(0)).tolist())
+        """The slots that edit every row."""
         self._made: dict[tuple[int, Site], Tensor] = {}
 
     def __call__(self, slot: int, site: Site) -> Tensor:

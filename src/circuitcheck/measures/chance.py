@@ -95,8 +95,9 @@ def chance(
     def effects(edits: Iterable[Intervention]) -> Measurement:
         return (measure_each(model, prompts, metric, list(edits)) - base) * sign
 
-    first = effects([edit, *map(edit.on, islice(rivals, _FIRST_RIVALS if stop_early else sets))])
-    own, null = first[:, 0].labelled(label, base.unit), first.mean()[1:]
+    # Measured apart, so that circuits or directions with the same rivals share those runs.
+    own = effects([edit])[:, 0].labelled(label, base.unit)
+    null = effects(map(edit.on, islice(rivals, _FIRST_RIVALS if stop_early else sets))).mean()
     while (end := stopping_point(own.mean() + own.rounding.mean(), null, sets) if stop_early else None) is None:
         # If none has done as well yet, all will probably be needed, and one large job is quicker.
         if not (more := list(islice(rivals, len(null) if (null >= own.mean()).any() else sets))):

@@ -193,6 +193,8 @@ def _along(anatomy: Anatomy, edit: Edit, vectors: dict[str, np.ndarray]) -> str:
         if (size := direction.vectors.shape[1]) != (width := anatomy.widths[part.kind, part.layer]):
             raise CircuitcheckError(f"{direction.name} has {size} numbers, but {part} has {width}")
     found = direction.vectors * edit.amount if edit.method == "steer" else direction.basis
+    # Rounded as the engine would, so that one direction at two lengths is ablated once.
+    found = found.astype(f"f{max(anatomy.dtype.itemsize, 4)}")
     vectors[key := xxhash.xxh3_128_hexdigest(found.tobytes())] = found
     return key
 

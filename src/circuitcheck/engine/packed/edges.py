@@ -23,7 +23,7 @@ from circuitcheck.core.parts import HEAD_INPUTS, Part
 from circuitcheck.engine.edits import ALL_ROWS
 from circuitcheck.engine.fills import Fills, Means, sources_of
 from circuitcheck.engine.jobs import Case, Job, Site, Wiring
-from circuitcheck.engine.packed.forward import Rows, angles_of, ready_to_attend, with_positions
+from circuitcheck.engine.packed.forward import Rows, Turn, angles_of, ready_to_attend, turn_at, with_positions
 from circuitcheck.engine.packed.network import Layer
 from circuitcheck.engine.packed.run import PackedRun
 from circuitcheck.engine.products import product, products
@@ -151,7 +151,7 @@ class _Pass:
             x = x[:, self._held]
         return self._network.final_norm(self._read(self._named[-1:], x)[0])
 
-    def _layer(self, index: int, x: Tensor, turn: tuple[Tensor, Tensor] | None) -> Tensor:
+    def _layer(self, index: int, x: Tensor, turn: Turn) -> Tensor:
         layer, n_heads, rows = self._network.layers[index], self._network.n_heads, self._batch.rows
         named = self._named[index * (3 * n_heads + 1) :]
         heads = self._writers.get(("z", index), []) if self._spares else list(range(n_heads))
@@ -162,13 +162,9 @@ class _Pass:
 
         if heads:
             k, v = ready_to_attend(layer, read("k"), layer.k_norm, turn), read("v")
-        if is_last and rows.last_attention:
+        if is_last:
             self._keep_last_rows()
-            x, attend, turn = (
-                x[:, self._held],
-                rows.last_attention,
-                turn and (turn[0][:, self._held], turn[1][:, self._held]),
-            )
+            x, attend, turn = x[:, self._held], rows.last_attention[layer.window], turn_at(turn, self._held)
         if heads:
             earlier = [self._pick(rows.earlier[kind, index], heads) for kind in ("keys", "v") if rows.earlier]
             q = ready_to_attend(layer, read("q"), layer.q_norm, turn)

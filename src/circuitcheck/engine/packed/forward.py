@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -30,6 +30,8 @@ Patterns = Callable[[int], Iterable[tuple[Tensor, Tensor, Tensor]]]
 """For a layer: which rows and heads attend as a donor does; the donor's "queries" and "keys", side by side; and the
 same for the earlier rows.
 """
+Turn = tuple[Tensor, Tensor] | None
+"""A layer's rotary cosines and sines."""
 ATTENDED = ("keys", "v")
 """What later rows need of earlier ones."""
 
@@ -43,7 +45,7 @@ class Rows:
     """For each size of sliding window."""
     last: Tensor | None
     """Each prompt's last row, if nothing else is wanted from the last layer."""
-    last_attention: Attention | None
+    last_attention: dict[int | None, Attention]
     earlier: Mapping[Site, Tensor] = field(default_factory=dict)
     """The "keys" and "v" of the rows that come before the tree's, which are not run again."""
 
@@ -53,7 +55,7 @@ class Rows:
             positions=anatomy.indices(tree.positions),
             attention={window: Attention(anatomy, tree, range(len(tree)), window) for window in network.windows},
             last=anatomy.indices(last) if last else None,
-            last_attention=Attention(anatomy, tree, last, network.layers[-1].window) if last else None,
+            last_attention={window: Attention(anatomy, tree, last, window) for window in network.windows if last},
         )
 
 
@@ -71,8 +73,7 @@ def with_positions(network: Network, rows: Rows, x: Tensor) -> Tensor:
     return x if network.position_embedding is None else x + network.position_embedding[rows.positions]
 
 
-def angles_of(layers: Sequence[Layer], like: Tensor, rows: Rows) -> list[tuple[Tensor, Tensor] | None]:
-    """Each layer's rotary cosines and sines."""
+def angles_of(layers: Sequence[Layer], like: Tensor, rows: Rows) -> list[Turn]:
     angles = {rotary: rotary(like, rows.positions[None]) for rotary in {layer.rotary for layer in layers} if rotary}
     return [angles[layer.rotary] if layer.rotary else None for layer in layers]
 
@@ -85,40 +86,60 @@ def forward(
     start: int = 0,
     stop: int | None = None,
     patterns: Patterns = lambda layer: (),
+    unheard: Collection[int] = (),
 ) -> Tensor:
-    """Run layers `start` to `stop`. If `rows.last` is set, only those rows leave the last layer."""
+    """Run layers `start` to `stop`. Where heads are `unheard`, the tap replaces all their output, so they are not run.
+
+    If `rows.last` is set, only those rows go on once no head is left to read the others.
+    """
     stop = len(network.layers) if stop is None else stop
+    final = max(set(range(start, stop)).difference(unheard), default=None)
     angles = angles_of(network.layers[start:stop], x, rows)
     held: Tensor | slice = ALL_ROWS
-    if start == stop and rows.last is not None:
+    if final is None and rows.last is not None:
         x, held = x[:, rows.last], rows.last
     for index, layer in enumerate(network.layers[start:stop], start):
-        attend, width, turn = rows.attention[layer.window], len(layer.q.weight), angles[index - start]
-        earlier = (rows.earlier["keys", index], rows.earlier["v", index]) if rows.earlier else None
-
         x = tap(("resid", index), x, held)
-        normed = layer.attention_norm(x)
-        k = tap(("k", index), per_head(layer.k(normed), network.n_heads, width), held)
-        v = tap(("v", index), per_head(layer.v(normed), network.n_heads, width), held)
-        k = tap(("keys", index), ready_to_attend(layer, k, layer.k_norm, turn), held)
-        if index == stop - 1 and rows.last is not None and rows.last_attention:
-            held, attend = rows.last, rows.last_attention
-            x, normed, turn = x[:, held], normed[:, held], turn and (turn[0][:, held], turn[1][:, held])
-        q = tap(("q", index), layer.q(normed), held)
-        q = tap(("queries", index), ready_to_attend(layer, q, layer.q_norm, turn), held)
-        z = attend(layer, q, k, v, earlier)
-        for chosen, donors, earlier_donors in patterns(index):
-            before = earlier and (earlier_donors[..., width:], earlier[1])
-            theirs = attend(layer, donors[:, held, :width], donors[..., width:], v, before)
-            z = torch.where(chosen[:, held].repeat_interleave(width // network.n_heads, -1), theirs, z)
-        z = tap(("z", index), z, held)
-        attended = x + layer.heads_output(z)
+        if index in unheard:
+            z = x.new_zeros(1, 1, 1).expand(1, x.shape[1], len(layer.q.weight))
+        else:
+            last = rows.last if index == final else None
+            z = _heads(network, rows, index, x, angles[index - start], last, tap, patterns)
+            if last is not None:
+                x, held = x[:, last], last
+        attended = x + layer.heads_output(tap(("z", index), z, held))
         neurons = layer.neurons(tap(("into mlp", index), x if network.parallel else attended, held))
         x = attended + tap(("mlp", index), layer.mlp_output(tap(("neuron", index), neurons, held)), held)
     return tap(("resid", stop), x, held)
 
 
-def ready_to_attend(layer: Layer, x: Tensor, norm: Norm | None, turn: tuple[Tensor, Tensor] | None) -> Tensor:
+def _heads(
+    network: Network, rows: Rows, index: int, x: Tensor, turn: Turn, last: Tensor | None, tap: Tap, patterns: Patterns
+) -> Tensor:
+    """Their output, at every row or at the `last` alone."""
+    layer, held = network.layers[index], ALL_ROWS if last is None else last
+    attend, width = (rows.attention if last is None else rows.last_attention)[layer.window], len(layer.q.weight)
+    earlier = (rows.earlier["keys", index], rows.earlier["v", index]) if rows.earlier else None
+
+    normed = layer.attention_norm(x)
+    k = tap(("k", index), per_head(layer.k(normed), network.n_heads, width), ALL_ROWS)
+    v = tap(("v", index), per_head(layer.v(normed), network.n_heads, width), ALL_ROWS)
+    k = tap(("keys", index), ready_to_attend(layer, k, layer.k_norm, turn), ALL_ROWS)
+    q = tap(("q", index), layer.q(normed[:, held]), held)
+    q = tap(("queries", index), ready_to_attend(layer, q, layer.q_norm, turn_at(turn, held)), held)
+    z = attend(layer, q, k, v, earlier)
+    for chosen, donors, earlier_donors in patterns(index):
+        before = earlier and (earlier_donors[..., width:], earlier[1])
+        theirs = attend(layer, donors[:, held, :width], donors[..., width:], v, before)
+        z = torch.where(chosen[:, held].repeat_interleave(layer.d_head, -1), theirs, z)
+    return z
+
+
+def turn_at(turn: Turn, rows: Tensor | slice) -> Turn:
+    return turn and (turn[0][:, rows], turn[1][:, rows])
+
+
+def ready_to_attend(layer: Layer, x: Tensor, norm: Norm | None, turn: Turn) -> Tensor:
     heads = x.unflatten(-1, (-1, layer.d_head))
     heads = norm(heads) if norm else heads
     if turn:

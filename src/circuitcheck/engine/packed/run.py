@@ -142,7 +142,8 @@ class _PackedRerun:
                 yield *editor.patterns(slot, layer), self.unedited.values[site][:, self.earlier_donors[slot]]
 
         start = editor.plan.start
-        x = forward(self.network, self.rows, editor.fills.unedited(("resid", start)), tap, start, patterns=patterns)
+        x = editor.fills.unedited(("resid", start))
+        x = forward(self.network, self.rows, x, tap, start, patterns=patterns, unheard=editor.unheard())
         return self.network.final_norm(x)
 
 
