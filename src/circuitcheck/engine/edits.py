@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from circuitcheck.core.parts import HEAD_INPUTS, Part
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.fills import Fills
 from circuitcheck.engine.jobs import Change, Job, Site
@@ -34,8 +34,8 @@ class Plan:
     """What is replaced."""
     vectors: dict[tuple[Site, int], Tensor]
     """For a site and slot that act along directions, [branch, row, width]. Other branches have zeros."""
-    all_heads: set[tuple[int, int]]
-    """The layers and slots in which every variant has all its heads' output replaced."""
+    common: set[Change]
+    """What every variant changes."""
     senders: Masks
     """For paths: whose change the receivers see."""
     branch_of: Tensor
@@ -72,16 +72,11 @@ class Plan:
             forks,
             masks,
             vectors,
-            set.intersection(*(_all_heads(anatomy, variant.changed) for variant in chosen)),
+            set(chosen[0].changed).intersection(*(variant.changed for variant in chosen)),
             senders,
             anatomy.indices(branch_of),
             max(branch_of) + 1,
         )
-
-
-def _all_heads(anatomy: Anatomy, changes: Iterable[Change]) -> set[tuple[int, int]]:
-    heads = Counter((part.layer, slot) for part, slot, along in set(changes) if part.kind == "z" and not along)
-    return {where for where, count in heads.items() if count == anatomy.n_heads}
 
 
 def _unit_masks(anatomy: Anatomy, branches: Sequence[Iterable[Change]]) -> Masks:
@@ -117,9 +112,16 @@ class Editor:
         for site in plan.senders:
             self._sent = self._sent + self._change_written(site)
 
-    def unheard(self) -> set[int]:
-        """The layers whose heads have no say in the result."""
-        return {layer for layer, slot in self.plan.all_heads if slot in self.fills.everywhere}
+    def edits_inside_heads(self, layer: int) -> bool:
+        return any((kind, layer) in self.plan.masks for kind in (*HEAD_INPUTS, "pattern"))
+
+    def heard(self, layer: int) -> list[int]:
+        """The heads whose own output is left in place, at any row of any variant."""
+        return [
+            head
+            for head in range(self._anatomy.n_heads)
+            if self.plan.common.isdisjoint(Change(Part(layer, "z", head), slot) for slot in self.fills.everywhere)
+        ]
 
     def enter(self, layer: int, resid: Tensor) -> Tensor:
         """At the start of a layer, branches fork."""

@@ -106,7 +106,7 @@ class Executor:
 
     def _survey(self, space: Workspace, cases: Sequence[Case], with_answers: bool = False) -> readings.Survey:
         """Only `written` depends on the answers, so for all else any survey of these tokens will do."""
-        once, key = self.scheduler.kept.once, ("survey", [case.tokens for case in cases])
+        once, key = self.scheduler.surveys.once, ("survey", [case.tokens for case in cases])
         exact = partial(once, (key, [case.answers for case in cases]), partial(readings.survey, space, cases))
         return exact() if with_answers else once(key, exact)
 

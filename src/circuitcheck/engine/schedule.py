@@ -33,6 +33,8 @@ class Scheduler:
         self._precision, self._store = precision, store
         self.kept = Kept(_KEPT_BYTES)
         """Passes' results, so that another metric or another claim does not repeat them."""
+        self.surveys = Kept(_KEPT_BYTES)
+        """Apart, as they are small, and a sweep's results would push them out."""
         self.rows: int | None = None
         self._parts = 1
 
@@ -80,5 +82,6 @@ class Scheduler:
                     raise ModelError(f"{anatomy.device} has too little free memory to run even one prompt") from None
             self.rows, self._parts = self.rows // 2, self._parts * 2
             self.kept.clear()
+            self.surveys.clear()
             self._serving = self._serving.remembering(0)
             torch.cuda.empty_cache()

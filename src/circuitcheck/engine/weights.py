@@ -54,10 +54,22 @@ class Linear:
         return product(direction.to(self.weight), self.weight.T).to(direction.device)
 
     def of_heads(self, x: Tensor, heads: Sequence[int], n_heads: int, d_head: int) -> Tensor:
-        """[head, row, d_head], from an input for each. Heads that share their keys or values use their group's."""
-        own = [head // (n_heads * d_head // len(self.weight)) for head in heads]
+        """[head, row, d_head], from an input for each."""
+        own = self._groups(heads, n_heads, d_head)
         found = products(x, self.weight.unflatten(0, (-1, d_head)), own)
         return found if self.bias is None else found.add_(self.bias.view(-1, 1, d_head)[own])
+
+    def for_heads(self, heads: Sequence[int], n_heads: int, d_head: int) -> Linear:
+        """The projection to those heads alone, from one input."""
+
+        def rows(x: Tensor) -> Tensor:
+            return torch.cat([x.narrow(0, own * d_head, d_head) for own in self._groups(heads, n_heads, d_head)])
+
+        return Linear(rows(self.weight), None if self.bias is None else rows(self.bias))
+
+    def _groups(self, heads: Sequence[int], n_heads: int, d_head: int) -> list[int]:
+        """Heads that share their keys or values use their group's."""
+        return [head // (n_heads * d_head // len(self.weight)) for head in heads]
 
     @cached_property
     def _laid_out(self) -> Tensor | None:

@@ -166,9 +166,8 @@ class _Pass:
             self._keep_last_rows()
             x, attend, turn = x[:, self._held], rows.last_attention[layer.window], turn_at(turn, self._held)
         if heads:
-            earlier = [self._pick(rows.earlier[kind, index], heads) for kind in ("keys", "v") if rows.earlier]
             q = ready_to_attend(layer, read("q"), layer.q_norm, turn)
-            z = attend(layer, q, k, v, (earlier[0], earlier[1]) if earlier else None)
+            z = attend(layer, q, k, v, rows.earlier_for(index, layer, heads))
             self._write(("z", index), z)
 
         stream = self._batch.replaced_stream[2 * index + 1 :] if self._spares else []
@@ -213,7 +212,7 @@ class _Pass:
         linear, own = getattr(layer, site[0]), np.flatnonzero(named.any(1))
         if len(own) < len(heads):
             usual = self._batch.from_replaced(site)[:, self._held] if self._spares else self._batch.read(site, stream)
-            usual = self._pick(usual, heads)
+            usual = layer.pick(usual, heads)
             if not len(own):
                 return usual
         inputs = layer.attention_norm(self._read(named[own], stream))
@@ -227,14 +226,14 @@ class _Pass:
         if site not in self._writers:
             return
         replacement = self._batch.replacement(site)[:, self._held]
-        named = partial(self._pick, heads=self._writers[site]) if site[0] == "z" else lambda x: x
+        layer = self._network.layers[site[1]]
+        named = partial(layer.pick, heads=self._writers[site]) if site[0] == "z" else lambda x: x
         change = output - named(replacement) if self._spares else named(replacement - output)
         some = slice(self._written, self._written + len(self._writers[site]))
         self._written = some.stop
         if site[0] != "z":
             self._changes[some] = change
             return
-        layer = self._network.layers[site[1]]
         by_head(layer, change, self._writers[site], self._changes[some])
         if layer.after_attention:
             self._normed.append((some, layer.o(replacement if self._spares else output), layer.after_attention))
@@ -244,8 +243,3 @@ class _Pass:
         assert last is not None
         self._held, self._changes = last, self._changes[:, last]
         self._normed = [(some, before[:, last], norm) for some, before, norm in self._normed]
-
-    def _pick(self, x: Tensor, heads: list[int]) -> Tensor:
-        if len(heads) == self._network.n_heads:
-            return x
-        return x.unflatten(-1, (self._network.n_heads, -1))[:, :, self._anatomy.indices(heads)].flatten(2)

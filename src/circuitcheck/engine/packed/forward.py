@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -58,6 +58,11 @@ class Rows:
             last_attention={window: Attention(anatomy, tree, last, window) for window in network.windows if last},
         )
 
+    def earlier_for(self, index: int, layer: Layer, heads: Sequence[int]) -> tuple[Tensor, Tensor] | None:
+        if not self.earlier:
+            return None
+        return layer.pick(self.earlier["keys", index], heads), layer.pick(self.earlier["v", index], heads)
+
 
 def untapped(site: Site, value: Tensor, held: Tensor | slice) -> Tensor:
     return value
@@ -86,27 +91,25 @@ def forward(
     start: int = 0,
     stop: int | None = None,
     patterns: Patterns = lambda layer: (),
-    unheard: Collection[int] = (),
+    heard: Callable[[int], Sequence[int] | None] = lambda layer: None,
 ) -> Tensor:
-    """Run layers `start` to `stop`. Where heads are `unheard`, the tap replaces all their output, so they are not run.
+    """Run layers `start` to `stop`. Where only some heads are `heard`, the tap gives the output of all the others.
 
     If `rows.last` is set, only those rows go on once no head is left to read the others.
     """
     stop = len(network.layers) if stop is None else stop
-    final = max(set(range(start, stop)).difference(unheard), default=None)
+    heads = {index: range(network.n_heads) if (some := heard(index)) is None else some for index in range(start, stop)}
+    final = max((index for index in heads if heads[index]), default=None)
     angles = angles_of(network.layers[start:stop], x, rows)
     held: Tensor | slice = ALL_ROWS
     if final is None and rows.last is not None:
         x, held = x[:, rows.last], rows.last
     for index, layer in enumerate(network.layers[start:stop], start):
         x = tap(("resid", index), x, held)
-        if index in unheard:
-            z = x.new_zeros(1, 1, 1).expand(1, x.shape[1], len(layer.q.weight))
-        else:
-            last = rows.last if index == final else None
-            z = _heads(network, rows, index, x, angles[index - start], last, tap, patterns)
-            if last is not None:
-                x, held = x[:, last], last
+        last = rows.last if index == final else None
+        z = _heads(network, rows, index, heads[index], x, angles[index - start], last, tap, patterns)
+        if last is not None:
+            x, held = x[:, last], last
         attended = x + layer.heads_output(tap(("z", index), z, held))
         neurons = layer.neurons(tap(("into mlp", index), x if network.parallel else attended, held))
         x = attended + tap(("mlp", index), layer.mlp_output(tap(("neuron", index), neurons, held)), held)
@@ -114,16 +117,27 @@ def forward(
 
 
 def _heads(
-    network: Network, rows: Rows, index: int, x: Tensor, turn: Turn, last: Tensor | None, tap: Tap, patterns: Patterns
+    network: Network,
+    rows: Rows,
+    index: int,
+    heads: Sequence[int],
+    x: Tensor,
+    turn: Turn,
+    last: Tensor | None,
+    tap: Tap,
+    patterns: Patterns,
 ) -> Tensor:
-    """Their output, at every row or at the `last` alone."""
-    layer, held = network.layers[index], ALL_ROWS if last is None else last
+    """The output of those heads, and zeros for the others; at every row, or at the `last` alone."""
+    whole, held = network.layers[index], ALL_ROWS if last is None else last
+    if not heads:
+        return x.new_zeros(()).expand(1, x.shape[1], len(whole.q.weight))
+    layer = whole.with_only(heads)
     attend, width = (rows.attention if last is None else rows.last_attention)[layer.window], len(layer.q.weight)
-    earlier = (rows.earlier["keys", index], rows.earlier["v", index]) if rows.earlier else None
+    earlier = rows.earlier_for(index, whole, heads)
 
     normed = layer.attention_norm(x)
-    k = tap(("k", index), per_head(layer.k(normed), network.n_heads, width), ALL_ROWS)
-    v = tap(("v", index), per_head(layer.v(normed), network.n_heads, width), ALL_ROWS)
+    k = tap(("k", index), per_head(layer.k(normed), len(heads), width), ALL_ROWS)
+    v = tap(("v", index), per_head(layer.v(normed), len(heads), width), ALL_ROWS)
     k = tap(("keys", index), ready_to_attend(layer, k, layer.k_norm, turn), ALL_ROWS)
     q = tap(("q", index), layer.q(normed[:, held]), held)
     q = tap(("queries", index), ready_to_attend(layer, q, layer.q_norm, turn_at(turn, held)), held)
@@ -132,7 +146,7 @@ def _heads(
         before = earlier and (earlier_donors[..., width:], earlier[1])
         theirs = attend(layer, donors[:, held, :width], donors[..., width:], v, before)
         z = torch.where(chosen[:, held].repeat_interleave(layer.d_head, -1), theirs, z)
-    return z
+    return whole.spread(z, heads)
 
 
 def turn_at(turn: Turn, rows: Tensor | slice) -> Turn:

@@ -6,7 +6,7 @@ families that were here before it.
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
@@ -60,6 +60,25 @@ class Layer:
     def keeping_copies(self, keeps: bool) -> Layer:
         own: dict[str, Any] = {k: replace(v, keeps_copy=keeps) for k, v in vars(self).items() if isinstance(v, Linear)}
         return replace(self, **own)
+
+    def with_only(self, heads: Sequence[int]) -> Layer:
+        """Its queries, keys and values are those heads' alone, each with its own."""
+        if len(heads) == (count := len(self.q.weight) // self.d_head):
+            return self
+        q, k, v = (each.for_heads(heads, count, self.d_head) for each in (self.q, self.k, self.v))
+        return replace(self, q=q, k=k, v=v)
+
+    def pick(self, x: Tensor, heads: Sequence[int]) -> Tensor:
+        """From [..., head × d_head] for all its heads to the same for those, which ascend."""
+        each = x.split(self.d_head, -1)
+        return x if len(heads) == len(each) else torch.cat([each[head] for head in heads], -1)
+
+    def spread(self, x: Tensor, heads: Sequence[int]) -> Tensor:
+        """The reverse, with zeros for the others."""
+        if len(heads) == (count := len(self.q.weight) // self.d_head):
+            return x
+        own, none = dict(zip(heads, x.split(self.d_head, -1), strict=True)), torch.zeros_like(x[..., : self.d_head])
+        return torch.cat([own.get(head, none) for head in range(count)], -1)
 
     def neurons(self, x: Tensor) -> Tensor:
         x, first = self.mlp_norm(x), self.gate or self.up

@@ -133,7 +133,14 @@ class _PackedRerun:
     """For each slot that patches patterns, the donors' recorded rows for those that are not run again."""
 
     def states(self, editor: Editor) -> Tensor:
+        start, unedited = editor.plan.start, editor.fills.unedited
+        # In the first layer the heads still give what they gave unedited, unless their input is edited.
+        is_edited = editor.edits_inside_heads(start) or ("resid", start) in editor.plan.masks
+        known = ("z", start) if ("z", start) in self.unedited.values and not is_edited else None
+
         def tap(site: Site, value: Tensor, held: Tensor | slice) -> Tensor:
+            if site == known:
+                value = unedited(site)[:, held]
             return editor.edit(site, editor.enter(site[1], value) if site[0] == "resid" else value, held)
 
         def patterns(layer: int) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
@@ -141,9 +148,14 @@ class _PackedRerun:
             for slot in editor.plan.masks.get(site, ()):
                 yield *editor.patterns(slot, layer), self.unedited.values[site][:, self.earlier_donors[slot]]
 
-        start = editor.plan.start
-        x = editor.fills.unedited(("resid", start))
-        x = forward(self.network, self.rows, x, tap, start, patterns=patterns, unheard=editor.unheard())
+        def heard(layer: int) -> Sequence[int] | None:
+            if known == ("z", layer):
+                return ()
+            some = editor.heard(layer)
+            # With most of them, copying their weights out costs more than the others would.
+            return some if len(some) <= self.network.n_heads // 2 and not editor.edits_inside_heads(layer) else None
+
+        x = forward(self.network, self.rows, unedited(("resid", start)), tap, start, patterns=patterns, heard=heard)
         return self.network.final_norm(x)
 
 
