@@ -120,3 +120,20 @@ def test_another_model_skips_the_claims_that_name_heads(suite, tiny_folder):
     )
     assert {each["claim"]: each["n"] for each in results} == {"implicit-preference": 512, "l7h3-attends-verb": None}
     result.stdout.fnmatch_lines(["1 case skipped: *name GPT-2 Small's heads*"])
+
+
+def test_claims_run_set_by_set_and_are_reported_as_written(suite, pytester, tiny_folder):
+    (pytester.path / "claims/test_mine.py").write_text(
+        "import pytest\nfrom fixtures.study import on\n"
+        + "".join(
+            f"@pytest.mark.claim('{name}', 'Mine')\n@on('ioi-96', 'fresh-cleft')\n"
+            f"def test_{name}(prompts, evidence):\n    assert evidence.above(list(range(1, 9)), 0)\n"
+            for name in ("one", "two")
+        )
+    )
+    result, results = suite("--model", tiny_folder("gpt2"), "-v", "claims/test_mine.py")
+    ran = re.findall(r"::test_(\w+)\[(.+)\] PASSED", result.stdout.str())
+    assert ran == [(name, prompts) for prompts in ("fresh-cleft", "ioi-96") for name in ("one", "two")]
+    assert [(each["claim"], each["prompts"]) for each in results] == [
+        (name, prompts) for name in ("one", "two") for prompts in ("ioi-96", "fresh-cleft")
+    ]

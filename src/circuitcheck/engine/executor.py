@@ -106,9 +106,10 @@ class Executor:
 
     def _survey(self, space: Workspace, cases: Sequence[Case], with_answers: bool = False) -> readings.Survey:
         """Only `written` depends on the answers, so for all else any survey of these tokens will do."""
-        once, key = self.scheduler.surveys.once, ("survey", [case.tokens for case in cases])
-        exact = partial(once, (key, [case.answers for case in cases]), partial(readings.survey, space, cases))
-        return exact() if with_answers else once(key, exact)
+        once, key = self.scheduler.surveys.once, [case.tokens for case in cases]
+        compute, answers = partial(readings.survey, space, cases), [case.answers for case in cases]
+        found = once(key, compute)
+        return once((key, answers), compute) if with_answers and found.answers != answers else found
 
     def _baseline_states(self, space: Workspace, cases: Sequence[Case]) -> Tensor:
         order = sorted(range(len(cases)), key=lambda at: (space.run.bucket(cases[at].baseline), cases[at].baseline))

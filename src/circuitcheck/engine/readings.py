@@ -13,7 +13,7 @@ from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.run import Workspace
 from circuitcheck.engine.scores import logit_difference
 from circuitcheck.engine.tensors import tensors_in, widened
-from circuitcheck.prompts.tokens import Tokens
+from circuitcheck.prompts.tokens import Answers, Tokens
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Survey:
     Layers that lack something are left at zero; `Anatomy` refuses whatever would read them.
     """
 
+    answers: list[Answers]
+    """Those that `written` is for."""
     states: Tensor
     """[case, d_model]: what the unembedding reads."""
     scale: Tensor
@@ -39,10 +41,10 @@ class Survey:
 
 def survey(space: Workspace, cases: Sequence[Case]) -> Survey:
     found = [_survey_batch(space, cases[batch]) for batch in space.batches([case.tokens for case in cases])]
-    return Survey(*(torch.cat(column) for column in zip(*map(tensors_in, found), strict=True)))
+    return Survey([case.answers for case in cases], *map(torch.cat, zip(*found, strict=True)))
 
 
-def _survey_batch(space: Workspace, cases: Sequence[Case]) -> Survey:
+def _survey_batch(space: Workspace, cases: Sequence[Case]) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     anatomy = space.run.anatomy
     norm, resid = anatomy.final_norm, ("resid", anatomy.n_layers)
     heads = [site for site in anatomy.writers if site[0] == "z"]
@@ -55,12 +57,12 @@ def _survey_batch(space: Workspace, cases: Sequence[Case]) -> Survey:
         attention[:, site[1]] = seen[site]
     written = anatomy.zeros(len(cases), anatomy.n_layers, anatomy.n_heads)
     if norm is None:
-        return Survey(seen[anatomy.state], anatomy.zeros(len(cases)), written, attention)
+        return seen[anatomy.state], anatomy.zeros(len(cases)), written, attention
     directions = norm.pull_back(_answer_directions(anatomy, cases))
     for site in heads:
         along = seen[site] * anatomy.writers[site].pull_back(directions, seen[site])
         written[:, site[1]] = along.unflatten(-1, (anatomy.n_heads, -1)).sum(-1)
-    return Survey(seen[anatomy.state], norm.scale(seen[resid]), written, attention)
+    return seen[anatomy.state], norm.scale(seen[resid]), written, attention
 
 
 def sum_at(anatomy: Anatomy, per_token: Tensor, cases: Sequence[Case], positions: Sequence[Tokens]) -> Tensor:
