@@ -142,6 +142,6 @@ def test_torchs_notice_about_sparse_tensors_does_not_reach_the_user():
     """It is given once in a process."""
     code = (
         "import torch, warnings; from circuitcheck.engine.packed import pairs, tree; warnings.simplefilter('error'); "
-        "rows = tree.Tree(); rows.add([1]); pairs.Pairs(rows.visible([0], None))._layout(1, 1, 1, 0, torch.float32)"
+        "rows = tree.Tree(); rows.add([1]); pairs.Pairs(rows.visible([0], None))._layout(1, 1, 1, 0, torch.ones(1))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""

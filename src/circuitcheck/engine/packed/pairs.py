@@ -33,7 +33,7 @@ class Pairs:
         variants = max(len(q), len(k), len(v))
         shape = (variants, q.shape[2] // layer.d_head, k.shape[1], earlier[0].shape[1] if earlier else 0)
         if shape not in self._layouts:
-            self._layouts[shape] = self._layout(*shape, q.dtype)
+            self._layouts[shape] = self._layout(*shape, q)
         pattern, query_of = self._layouts[shape]
         starts = pattern.crow_indices()
 
@@ -54,19 +54,22 @@ class Pairs:
         z = functional.embedding_bag(pattern.col_indices(), values, starts[:-1], mode="sum", per_sample_weights=weights)
         return z.view(variants, *q.shape[1:])
 
-    def _layout(self, variants: int, heads: int, own: int, earlier: int, dtype: torch.dtype) -> _Layout:
+    def _layout(self, variants: int, heads: int, own: int, earlier: int, like: Tensor) -> _Layout:
         counts, rows = self._visible
-        by_head = np.repeat(counts, heads)
-        seen = rows[runs(np.repeat(counts.cumsum() - counts, heads), by_head)]
-        is_own, head = seen >= 0, np.repeat(np.tile(np.arange(heads), len(counts)), by_head)
-        first = torch.from_numpy(np.where(is_own, earlier + seen, elsewhere(seen)) * heads + head).int()
-        keys = torch.addr(first, torch.arange(variants).int(), torch.from_numpy(is_own).int() * own * heads).flatten()
-        every = torch.from_numpy(by_head).int().repeat(variants)
-        starts = functional.pad(every.cumsum(0, dtype=torch.int32), (1, 0))
-        size = (len(every), (earlier + variants * own) * heads)
+        sizes = np.repeat(counts, heads)
+        seen = rows[runs(np.repeat(counts.cumsum() - counts, heads), sizes)]
+        is_own, head = seen >= 0, np.repeat(np.tile(np.arange(heads), len(counts)), sizes)
+        in_first_variant = np.where(is_own, earlier + seen, elsewhere(seen)) * heads + head
+        keys = in_first_variant + np.outer(np.arange(variants) * own * heads, is_own)
+        sizes = np.tile(sizes, variants)
+        starts, columns, query_of = (
+            torch.from_numpy(each.astype(np.int32))
+            for each in (np.append(0, sizes.cumsum()), keys.ravel(), np.repeat(np.arange(len(sizes)), sizes))
+        )
+        shape = (len(sizes), (earlier + variants * own) * heads)
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
             pattern = torch.sparse_csr_tensor(
-                starts, keys, torch.zeros(len(keys), dtype=dtype), size, check_invariants=False
+                starts, columns, like.new_zeros(keys.size), shape, device=like.device, check_invariants=False
             )
-        return _Layout(pattern, torch.repeat_interleave(every, output_size=len(keys)))
+        return _Layout(pattern, query_of)

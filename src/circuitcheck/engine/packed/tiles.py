@@ -24,7 +24,7 @@ _FUSED_FROM = 64
 
 
 class Gather:
-    """Rows into tiles, head by head, in one copy. On short prompts the copies cost more than the products."""
+    """Rows into tiles, head by head, in one copy."""
 
     def __init__(self, anatomy: Anatomy, rows: np.ndarray) -> None:
         """`rows` is [tile, row]."""
