@@ -70,6 +70,10 @@ def test_the_null_is_each_random_sets_own_ablation(tiny, mixed):
     assert check.p == ((result.null >= result.drop.mean()).sum() + 1) / 61
 
 
+def test_no_rivals_give_an_empty_null(tiny, mixed):
+    assert not len(cc.chance(tiny, mixed, "L0H0", sets=0).null)
+
+
 def test_random_sets_act_at_the_circuits_roles(tiny, mixed):
     circuit = cc.Circuit({"object": "L1H2", "subject": "L0H0"})
     sets = random_head_sets(circuit.parts, 4, 15, 0)

@@ -97,13 +97,14 @@ def chance(
 
     # Measured apart, so that circuits or directions with the same rivals share those runs.
     own = effects([edit])[:, 0].labelled(label, base.unit)
-    null = effects(map(edit.on, islice(rivals, _FIRST_RIVALS if stop_early else sets))).mean()
-    while (end := stopping_point(own.mean() + own.rounding.mean(), null, sets) if stop_early else None) is None:
-        # If none has done as well yet, all will probably be needed, and one large job is quicker.
-        if not (more := list(islice(rivals, len(null) if (null >= own.mean()).any() else sets))):
-            break
+    null, count = np.empty(0), _FIRST_RIVALS if stop_early else sets
+    while more := list(islice(rivals, count)):
         null = np.append(null, effects(map(edit.on, more)).mean())
-    return Chance(own, null[:end], kind)
+        if stop_early and (end := stopping_point(own.mean() + own.rounding.mean(), null, sets)):
+            return Chance(own, null[:end], kind)
+        # If none has done as well yet, all will probably be needed, and one large job is quicker.
+        count = len(null) if (null >= own.mean()).any() else sets
+    return Chance(own, null, kind)
 
 
 def overlap(first: Circuit, second: Circuit, *, sets: int = RANDOM_SETS, seed: int = SEED) -> Chance:
