@@ -68,7 +68,7 @@ class Pairs:
         )
         shape = (len(sizes), (earlier + variants * own) * heads)
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+            warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly)")
             pattern = torch.sparse_csr_tensor(
                 starts, columns, like.new_zeros(keys.size), shape, device=like.device, check_invariants=False
             )
