@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -79,4 +80,7 @@ def copied(model: Any) -> Any:
 
 def at_initialisation(tensor: Tensor, generator: torch.Generator) -> Tensor:
     """A matrix drawn from N(0, 0.02²), as at the start of training. Vectors stay as they are."""
-    return torch.empty(tensor.shape).normal_(0, 0.02, generator=generator).to(tensor) if tensor.ndim > 1 else tensor
+    if tensor.ndim < 2:
+        return tensor
+    room = torch.from_numpy(np.empty(tensor.shape, np.float32))  # NumPy's huge pages are quicker to touch.
+    return room.normal_(0, 0.02, generator=generator).to(tensor)
