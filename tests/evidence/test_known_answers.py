@@ -125,3 +125,46 @@ def test_verdicts_on_the_best_edges_and_on_random_ones(gpt2, women, edges):
 def test_heads_alone_against_chance(gpt2, women):
     real, idle = (cc.chance(gpt2, women.take(range(5)), cc.only(each)) for each in (GENDER_HEADS, "4.0 6.1 9.0 10.0"))
     assert [cc.Evidence().beats_chance(each).verdict for each in (real, idle)] == ["pass", "refuted"]
+
+
+def tagged(names, others, **columns):
+    return [
+        {"prompt": TAG.format(a), "corrupted": TAG.format(b), "subject": a, **columns}
+        for a, b in zip(names[:16], others, strict=False)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("site", "real", "idle"), [("mlp", "L0MLP@subject", "L0MLP@last"), ("attention", "L9ATTN@last", "L1ATTN@last")]
+)
+def test_traces_find_where_the_gender_is_written(gpt2, site, real, idle):
+    """The first MLP extends a name's embedding, and L9H7 writes its gender at the last token."""
+    traced = cc.trace(gpt2, cc.load_prompts(tagged(WOMEN, MEN, **ANSWERS)), "subject last", site)
+    assert [cc.Evidence().above(traced[cell], 0.5).verdict for cell in (real, idle)] == ["pass", "refuted"]
+
+
+def test_a_direction_against_chance_with_the_defaults(gpt2):
+    prompts = cc.load_prompts(tagged(WOMEN, MEN, **ANSWERS) + tagged(MEN, WOMEN, correct="he", incorrect="she"))
+
+    def verdict(label):
+        fit = cc.fit_direction(gpt2, prompts, "L8RESID", label, at="subject")
+        return cc.Evidence().beats_chance(cc.chance(gpt2, fit.held_out, fit.direction)).verdict
+
+    assert verdict(lambda row: row["subject"] in WOMEN) == "pass"
+    assert verdict(lambda row: row["subject"] < "K") != "pass"
+
+
+def test_per_token_scores_see_what_was_shown_and_not_an_answers_length(gpt2):
+    def verdict(shown, per_token, bar):
+        rows = []
+        for seed in range(20):
+            names = np.random.default_rng(seed).choice(WOMEN + MEN, 14, replace=False)
+            listed, other, short = map(" ".join, np.split(names, [6, 12]))
+            rows.append(
+                {"prompt": f"Guests: {listed if shown else other}. Guests:", "correct": listed, "incorrect": short}
+            )
+        prompts = cc.load_prompts(rows, per_token=per_token).sampling("prompt")
+        return cc.Evidence().above(cc.logit_diff(gpt2, prompts), bar).verdict
+
+    assert [verdict(shown, True, 3) for shown in (True, False)] == ["pass", "refuted"]
+    assert [verdict(False, per_token, -10) for per_token in (True, False)] == ["pass", "refuted"]
