@@ -43,7 +43,7 @@ bench-gpu: $(READY)
 # It needs an older TransformerLens.
 .venv-auto-circuit:
 	$(PYTHON) -m venv $@
-	$@/bin/pip install -q auto-circuit==1.0.1 "transformer-lens<3" "pyarrow<21" $$(grep ^torch== constraints.txt) || (rm -r $@; false)
+	$@/bin/pip install -q auto-circuit==1.0.1 "transformer-lens<3" $$(grep ^torch== constraints.txt) || (rm -r $@; false)
 
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

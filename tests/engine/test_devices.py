@@ -43,7 +43,7 @@ def test_cuda_when_present_and_never_mps(gpus, monkeypatch):
 def test_workers_get_their_own_gpu_and_a_share_of_the_cores(gpus, monkeypatch):
     threads = []
     monkeypatch.setattr(torch, "set_num_threads", threads.append)
-    monkeypatch.setattr(devices.os, "sched_getaffinity", lambda _: range(12), raising=False)
+    monkeypatch.setattr(devices.os, "process_cpu_count", lambda: 12)
     gpus(2)
     assert [devices.worker_device(None, worker, 3) for worker in range(3)] == ["cuda:0", "cuda:1", "cuda:0"]
     assert threads == [4, 4, 4]

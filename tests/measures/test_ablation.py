@@ -193,7 +193,10 @@ def test_circuits_at_roles(pair, paired, method, with_mlp):
 
     intact, whole, empty = np.array([oracle.logit_diff(row) for row in paired]), run(kept), run({})
     assert_close(cc.logit_diff(model, paired, cc.only(circuit, method)), whole)
-    for question, top in [(cc.sufficiency, whole - empty), (cc.necessity, intact - list(map(without, paired, values)))]:
+    for question, top in [
+        (cc.sufficiency, whole - empty),
+        (cc.necessity, intact - list(map(without, paired, values, strict=True))),
+    ]:
         share = cc.interval(question(model, paired, circuit, method)).estimate
         assert share == pytest.approx(top.mean() / (intact - empty).mean(), rel=2e-3, abs=1e-3)
     losses = cc.minimality(model, paired, circuit, method)

@@ -9,6 +9,10 @@ from typing import Any
 from circuitcheck.core.defaults import BARS
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.engine.loading import DEFAULT_MODEL
+lazy from circuitcheck.cli.check import check as check_circuit  # Here `check` names the submodule.
+lazy from circuitcheck.cli.preview import preview as preview_prompts
+lazy from circuitcheck.cli.scaffold import create
+lazy from circuitcheck.report.export import export
 
 STUDIES = ("pronouns", "ioi", "greater-than")
 
@@ -60,30 +64,22 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _check(options: argparse.Namespace) -> int:
-    from circuitcheck.cli.check import check
-
     given = {key: value for key, value in vars(options).items() if value is not None}
     settings = {key: given[key] for key in (*BARS, "method", "reference") if key in given}
     for_pytest = [f"--{key}={given[key]}" for key in ("device", "precision") if key in given]
-    return check(options.file, options.circuit, options.model, _reading(options), settings, for_pytest)
+    return check_circuit(options.file, options.circuit, options.model, _reading(options), settings, for_pytest)
 
 
 def _init(options: argparse.Namespace) -> None:
-    from circuitcheck.cli.scaffold import create
-
     print(create(options.folder, options.study))
 
 
 def _prompts(options: argparse.Namespace) -> None:
-    from circuitcheck.cli.preview import preview
-
-    for line in preview(options.file, options.model, options.device, _reading(options)):
+    for line in preview_prompts(options.file, options.model, options.device, _reading(options)):
         print(line, flush=True)
 
 
 def _export(options: argparse.Namespace) -> None:
-    from circuitcheck.report.export import export
-
     print(export(options.report, options.folder))
 
 

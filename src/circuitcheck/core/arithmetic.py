@@ -1,7 +1,5 @@
 """NumPy's operations on measurements: aligned by name, and keeping their prompts, unit and rounding."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -140,7 +138,7 @@ def _reduced(operation: Callable[..., Any], name: str, source: Measurement, axis
     result = apply(source.values)
     is_layers = known[1:2] == ["layer"] and over == (2,) and result.ndim == 2
     names = tuple(map(layer_name, source.axes["layer"])) if is_layers else ()
-    rounding = (np.sum if "sum" in name else np.max)(source.rounding, over).reshape(result.shape)
+    rounding = (source.rounding.sum(over) if "sum" in name else source.rounding.max(over)).reshape(result.shape)
     unit = "rate" if result.dtype == bool else "" if name[:3] in ("var", "pro", "arg", "cou") else source.unit
     return _result([source], result, rounding, names=names, label=f"{name} of {source.label}", unit=unit)
 

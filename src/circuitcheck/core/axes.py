@@ -1,7 +1,5 @@
 """The axes of a measurement after its prompts. Every value has a name, and the axes are read from those names."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A circuit: some parts, each acting everywhere or at some roles; or some edges."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """What was sampled: the factors whose levels some values share."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """A direction, or a subspace, among the activations at some site."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,7 +33,7 @@ class Direction:
             )
         try:
             vectors = np.array(vector.detach().cpu().double().numpy() if hasattr(vector, "detach") else vector, float)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise CircuitcheckError(f"expected a vector of numbers, found {vector!r:.60}") from None
         if vectors.ndim not in (1, 2) or not vectors.size or not np.isfinite(vectors).all():
             raise CircuitcheckError(f"expected a finite vector, or one in each row; found the shape {vectors.shape}")

@@ -1,7 +1,5 @@
 """All the edges of a model of one shape, numbered reader by reader."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -70,7 +68,7 @@ class Graph:
 
     def edges(self, numbers: Any) -> tuple[Edge, ...]:
         readers, writers = (each.tolist() for each in self.ends(numbers))
-        return tuple(map(Edge, map(self.writers.__getitem__, writers), map(self.readers.__getitem__, readers)))
+        return tuple(Edge(self.writers[start], self.readers[end]) for start, end in zip(writers, readers, strict=True))
 
     def connected(self, numbers: Any, from_input: bool = True) -> np.ndarray:
         """Those edges that lie on a path to the logits, and `from_input`."""
@@ -88,7 +86,7 @@ class Graph:
         """The writers that those edges lead from, by any path, to a key or a value."""
         readers, writers = self.ends(numbers)
         is_found, count = np.zeros(len(self.writers) + 1, bool), -1
-        while count < (count := is_found.sum()):
+        while count < (count := int(is_found.sum())):
             is_found[writers[self._is_attended[readers] | is_found[self.node_of[readers]]]] = True
         return {self.writers[at] for at in np.flatnonzero(is_found)}
 

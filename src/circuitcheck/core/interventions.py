@@ -1,7 +1,5 @@
 """Ways to change a run: ablations, patches and users' own hooks. They combine with `+`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace

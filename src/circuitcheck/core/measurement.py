@@ -1,15 +1,14 @@
 """Per-prompt values that remember their prompts, the name of each value, their unit and where they came from."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
+lazy import pandas as pd
 
 from circuitcheck.core.arithmetic import KEEP_MEASUREMENTS, numpy_function, numpy_ufunc
 from circuitcheck.core.axes import Means, axis_names, coordinates, layer_name
@@ -19,9 +18,6 @@ from circuitcheck.core.numbers import numbers
 from circuitcheck.core.origins import Choice, Origin, Picked, journal
 from circuitcheck.core.parts import Names, Part, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,7 +112,7 @@ class Measurement(NDArrayOperatorsMixin):
         """[prompt] for one name, and [prompt, part] for several."""
         known = self.known(names)
         places = np.array([self._places[name] for name in known])
-        found = self._columns(places if len(known) > 1 else places[0])
+        found = self._columns(places.squeeze())
         return replace(found, origin=self.origin | Origin.of_names(*known))
 
     def each(self, names: Names | None = None) -> dict[str, Measurement]:
@@ -195,8 +191,6 @@ class Measurement(NDArrayOperatorsMixin):
 
     def to_frame(self) -> pd.DataFrame:
         """One row per prompt: its columns, then the value, or one value per head."""
-        import pandas as pd
-
         flat = self.values.reshape(len(self), -1)
         columns = self.names or (["value"] if self.values.ndim == 1 else range(flat.shape[1]))
         described = self.prompts.to_frame().rename(columns={"value": "value (file)"})

@@ -1,7 +1,5 @@
 """Where a measurement came from: its models, its methods, and any choice of parts that was made on data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar

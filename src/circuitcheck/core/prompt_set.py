@@ -1,12 +1,12 @@
 """A set of prompts."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+lazy import pandas as pd
 
 from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.design import Design
@@ -15,9 +15,6 @@ from circuitcheck.core.factors import design_of
 from circuitcheck.core.halves import sides
 from circuitcheck.core.prompt import Prompt, gist, show_answers
 from circuitcheck.core.same_rows import SameRows
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_NOISE = 100
 _DESIGNS = SameRows()
@@ -170,8 +167,6 @@ class PromptSet:
         return self.take(index for index, cluster in enumerate(self.clusters) if cluster in wanted)
 
     def to_frame(self) -> pd.DataFrame:
-        import pandas as pd
-
         def cells(row: Prompt) -> dict[str, Any]:
             answers = {"correct": show_answers(row.correct), "incorrect": show_answers(row.incorrect)}
             return {"prompt": row.text, **answers, "corrupted": row.corrupted, "cluster": row.cluster, **row.columns}

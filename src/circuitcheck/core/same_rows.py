@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any
 
 from cachetools import LRUCache
 
@@ -10,8 +10,6 @@ from circuitcheck.core.prompt import Prompt
 
 _MOST_ROWS = 50_000
 _LOCK = Lock()
-
-T = TypeVar("T")
 
 
 class SameRows:
@@ -21,7 +19,7 @@ class SameRows:
         )
         """Each holds its rows, so that their ids stay theirs."""
 
-    def once(self, rows: Sequence[Prompt], question: Hashable, compute: Callable[[], T]) -> T:
+    def once[T](self, rows: Sequence[Prompt], question: Hashable, compute: Callable[[], T]) -> T:
         key = (tuple(map(id, rows)), question)
         with _LOCK:
             entry = self._entries.get(key)

@@ -1,7 +1,5 @@
 """Which parts a model has, how they read and write, and which questions have no meaning on it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -34,8 +34,7 @@ def choose_device(wanted: str | None) -> str:
 
 def worker_device(wanted: str | None, worker: int, workers: int) -> str:
     """Give one of several processes its own GPU, or its share of the cores."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    torch.set_num_threads(max(cores // workers, 1))
+    torch.set_num_threads(max((os.process_cpu_count() or 1) // workers, 1))
     device = choose_device(wanted)
     return f"cuda:{worker % torch.cuda.device_count()}" if device == "cuda" else device
 

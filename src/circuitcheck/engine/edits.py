@@ -1,7 +1,5 @@
 """What an edit does to an activation, on either run."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 

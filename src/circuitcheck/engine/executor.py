@@ -1,7 +1,5 @@
 """The questions that the engine answers. Each gives an array with one row for each case."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial

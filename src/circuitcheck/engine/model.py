@@ -1,7 +1,5 @@
 """A loaded model: its weights, its tokenizer and the measurements made with it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial

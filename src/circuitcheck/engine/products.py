@@ -58,7 +58,7 @@ def lay_out(weight: Tensor) -> Tensor | None:
 @cache
 def onednn_leads() -> bool:
     """MKL, torch's default, keeps its AVX-512 routines for Intel's processors. A rule, as timing varies by run."""
-    name = torch.cpu.get_capabilities().get("cpu_name", "") if hasattr(torch.cpu, "get_capabilities") else ""
+    name = torch.cpu.get_capabilities().get("cpu_name", "")
     has_routine = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return has_routine and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
 

@@ -131,7 +131,7 @@ def linear_effects(space: Workspace, cases: Sequence[Case], kind: str) -> Tensor
     for batch in space.batches([case.tokens for case in cases], costs):
         some = cases[batch]
         theirs = run.record([case.placements[0].donor for case in some], sites)
-        donor_rows = anatomy.indices(np.concatenate(list(map(_donor_rows, some, theirs.paths))))
+        donor_rows = anatomy.indices(np.concatenate(list(map(_donor_rows, some, theirs.paths, strict=True))))
         with torch.enable_grad():
             ours = run.record([case.tokens for case in some], [*sites, anatomy.state], gradients=True)
             states = ours.values[anatomy.state][0, anatomy.indices([path[-1] for path in ours.paths])]

@@ -4,8 +4,6 @@ A run lays prompts out as *rows*, one for each token that it computes, and shows
 [variant, row, width], with 1 for variants that do not differ yet.
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence

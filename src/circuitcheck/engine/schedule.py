@@ -1,7 +1,5 @@
 """Getting a request done: in pieces that are each stored, in batches that fit the memory."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import TextIO

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from cachetools import LRUCache
@@ -19,8 +19,6 @@ from circuitcheck.core.errors import ModelError
 _MEMORY_BYTES = 64_000_000
 _KEPT_SHARE = 0.9
 _ENTRY = re.compile(r"[0-9a-f]{64}\.npz")
-
-T = TypeVar("T")
 
 
 def digest(*parts: object) -> str:
@@ -35,7 +33,7 @@ class Kept:
         self._results: LRUCache[str, Any] = LRUCache(limit, getsizeof=lambda result: result.nbytes)
         self.clear = self._results.clear
 
-    def once(self, key: object, compute: Callable[[], T]) -> T:
+    def once[T](self, key: object, compute: Callable[[], T]) -> T:
         name = digest(key)
         if name in self._results:
             return self._results[name]

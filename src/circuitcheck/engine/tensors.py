@@ -3,13 +3,11 @@
 import copy
 from collections.abc import Callable
 from dataclasses import fields, is_dataclass, replace
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-
-T = TypeVar("T")
 
 
 def widened(x: Tensor) -> Tensor:
@@ -47,7 +45,7 @@ def margins(x: Tensor) -> Tensor:
     return torch.cat([bits.sum(0), bits.sum(1)])
 
 
-def map_tensors(value: T, change: Callable[[Tensor], Tensor]) -> T:
+def map_tensors[T](value: T, change: Callable[[Tensor], Tensor]) -> T:
     """A copy of nested dataclasses, tuples and dicts with each tensor changed, in the order of their fields."""
     found: Any = value
     if isinstance(value, Tensor):

@@ -1,7 +1,5 @@
 """Views of a model's projections and norms, in one form for every architecture."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, field

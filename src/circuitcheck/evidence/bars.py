@@ -1,7 +1,5 @@
 """What a claim says of a value, in each unit that it may come in."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

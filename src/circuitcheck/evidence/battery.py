@@ -1,9 +1,9 @@
 """The standard questions about a circuit, as one class of claims."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
+
+lazy import pytest
 
 from circuitcheck.core.circuit import Circuit, Parts
 from circuitcheck.core.defaults import BARS
@@ -35,8 +35,6 @@ def battery(
     In a test file, write `test_circuit = battery(prompts, "9.9 9.6 10.0")`. `task` and `each` are bars in logits, and
     `lost` and `kept` shares. `method` is "mean" by default, or for edges "corrupt". `name` starts each claim's id.
     """
-    import pytest
-
     if not isinstance(prompts, PromptSet):
         raise CircuitcheckError(f"battery takes prompts from load_prompts(...), found {prompts!r:.60}")
     if not all(isinstance(bar, int | float) and math.isfinite(bar) for bar in (task, lost, kept, each)):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -30,8 +30,6 @@ from circuitcheck.stats.intervals import Interval, interval
 from circuitcheck.stats.samples import Statistic, mean
 from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, combine
-
-C = TypeVar("C", bound=Check)
 
 # Float32 rounding can carry a mean across the edge of its last printed digit.
 _ROUNDING = 2e-5
@@ -84,7 +82,7 @@ def across(grid: Grid, bar: Bar, label: str | None, negated: bool = False) -> Gr
     return GridCheck(**figures, cells=tuple(cells), flips=_flips(cells))
 
 
-def inverted(check: C) -> C:
+def inverted[C: Check](check: C) -> C:
     """For a negative control: it passes if the check, though it could have, did not."""
     verdict = "inconclusive" if check.caveat else "refuted" if check.verdict == "pass" else "pass"
     return replace(check, verdict=verdict, negated=True, p=None, needed=None)
@@ -101,7 +99,7 @@ def reproduced(measured: Any, published: str, label: str | None) -> FigureCheck:
     try:
         printed = Decimal(published.replace("−", "-").removesuffix("%"))
         digits = -int(printed.as_tuple().exponent)
-    except (InvalidOperation, ValueError):
+    except InvalidOperation, ValueError:
         raise CircuitcheckError(f"cannot read the published figure {published!r} as a number") from None
     found = shown(measured, label) if np.ndim(measured) else Estimate(label=label, estimate=_number(measured), n=1)
     if found.estimate is None:
@@ -150,7 +148,7 @@ def beyond_chance(result: Chance, label: str | None) -> ChanceCheck:
     return _withheld(check, _selection(result.drop) or (check.caveat if verdict == "pass" else None))
 
 
-def deciding(checks: Sequence[C]) -> C:
+def deciding[C: Check](checks: Sequence[C]) -> C:
     """The check with the worst verdict, and among those the weakest evidence."""
     verdict = combine(check.verdict for check in checks)
     return max((check for check in checks if check.verdict == verdict), key=lambda check: check.p or 0)
@@ -169,7 +167,7 @@ def _selection(values: Any) -> str | None:
     return None
 
 
-def _withheld(check: C, reason: str | None) -> C:
+def _withheld[C: Check](check: C, reason: str | None) -> C:
     return replace(check, verdict="inconclusive", caveat=reason, p=None, needed=None) if reason else check
 
 

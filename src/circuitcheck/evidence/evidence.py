@@ -1,7 +1,5 @@
 """The `evidence` fixture: it judges measurements against a claim and keeps what the report needs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any

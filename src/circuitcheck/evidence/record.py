@@ -1,7 +1,5 @@
 """The committed record of verdicts. It decides only whether a failure was expected, never what a verdict is."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field

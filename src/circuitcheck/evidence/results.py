@@ -44,12 +44,12 @@ class Estimate:
     rounding: float = 0.0
     widening: float | None = None
     unit: str = ""
-    parts: tuple["Estimate", ...] = ()
+    parts: tuple[Estimate, ...] = ()
     """The same within each group of the prompts' breakdown."""
     table: Sometimes[Table] = None
     has_points: bool = False
     """Whether the table is on the estimate's own scale."""
-    inputs: tuple["Estimate", ...] = ()
+    inputs: tuple[Estimate, ...] = ()
     """Of a ratio or a difference."""
 
 
@@ -281,7 +281,7 @@ def to_json(value: Any) -> Any:
     return _adapter(type(value)).dump_python(value, warnings="error")
 
 
-def from_json(kind: type[T], stored: Any) -> T:
+def from_json[T](kind: type[T], stored: Any) -> T:
     return _adapter(kind).validate_python(stored)
 
 

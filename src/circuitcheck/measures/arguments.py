@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.prompt_set import PromptSet
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def takes_model_and_prompts(function: F) -> F:
+def takes_model_and_prompts[F: Callable[..., Any]](function: F) -> F:
     @wraps(function)
     def checked(model: Any, prompts: Any, *args: Any, **options: Any) -> Any:
         if not hasattr(type(model), "executor"):  # Not isinstance, which would import torch.

@@ -1,14 +1,11 @@
 """What the same intervention does to random heads or edges, or along random directions."""
 
-from __future__ import annotations
-
 import math
 import random
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -26,9 +23,7 @@ from circuitcheck.measures.scoring import Metric, better
 from circuitcheck.measures.stream import random_directions
 from circuitcheck.stats.samples import SEED
 from circuitcheck.stats.verdicts import stopping_point
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 RANDOM_SETS, FEWEST_SETS = 199, 39
 _FIRST_RIVALS = 24

@@ -1,9 +1,7 @@
 """Questions about a circuit: is it enough, is it needed, does it hold on new prompts?"""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -18,9 +16,7 @@ from circuitcheck.measures.predictions import measure, measure_each
 from circuitcheck.measures.queries import Query, plain_cases
 from circuitcheck.measures.scoring import Metric, Scorer, better
 from circuitcheck.stats.samples import SEED, Statistic, ratio
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 _NOTHING = Circuit.of(())
 

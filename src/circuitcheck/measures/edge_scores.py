@@ -1,14 +1,12 @@
 """Each edge's score, and the circuits that are chosen by them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from numbers import Integral
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import pandas as pd
 
 from circuitcheck.core.circuit import Circuit
 from circuitcheck.core.design import FEWEST_UNITS
@@ -20,9 +18,6 @@ from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.scoring import Metric
 from circuitcheck.stats.samples import SEED
 from circuitcheck.stats.sweeps import chosen_again
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _NEARLY_ALWAYS = 0.95
 
@@ -115,8 +110,6 @@ class EdgeScores:
 
     def to_frame(self) -> pd.DataFrame:
         """One row per edge, the largest first."""
-        import pandas as pd
-
         scores = self.top(len(self)).scores
         return pd.DataFrame([(*map(str, edge), scores[edge]) for edge in scores], columns=["writer", "reader", "score"])
 

@@ -1,12 +1,9 @@
 """Scoring a model's edges, by gradients or by patching each."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -22,9 +19,7 @@ from circuitcheck.measures.patching import patch_heads
 from circuitcheck.measures.queries import edge_numbers, query
 from circuitcheck.measures.scoring import METRICS, Metric, better
 from circuitcheck.prompts.twins import matches
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 _METHODS = {"eap": "EAP", "eap-ig": "EAP-IG", "exact": "exact patching"}
 _MOST_VALUES = 2**22

@@ -1,11 +1,8 @@
 """How much of the behaviour the best edges keep, as there are more of them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,9 +16,7 @@ from circuitcheck.measures.edge_scores import EdgeScores
 from circuitcheck.measures.predictions import measure_each
 from circuitcheck.measures.scoring import Metric
 from circuitcheck.stats.samples import Statistic, distance_from_one, ratio
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 MIB_SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
 _TRAPEZOID = np.asarray(np.trapezoid(np.eye(len(MIB_SHARES)), MIB_SHARES))

@@ -1,13 +1,11 @@
 """The same measurement under crossed method choices."""
 
-from __future__ import annotations
-
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from circuitcheck.core.circuit import Circuit, Parts
 from circuitcheck.core.edges import parse_names
@@ -19,9 +17,7 @@ from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.patching import patch_heads
 from circuitcheck.measures.predictions import drop_unpatchable, measure
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 METRICS = ("logit", "probability")
 

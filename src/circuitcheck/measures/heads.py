@@ -1,9 +1,6 @@
 """What heads read and write in an unedited run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,9 +12,7 @@ from circuitcheck.core.parts import Names, Part
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.queries import checked_heads, plain_cases
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 _LONGEST_MAP = 128
 

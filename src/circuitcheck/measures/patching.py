@@ -1,9 +1,7 @@
 """Activation patching: sweeps over parts, direct paths, and a quick linear screen."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from circuitcheck.core.circuit import Circuit, Roles, role_names
 from circuitcheck.core.edges import are_edges
@@ -16,9 +14,7 @@ from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.predictions import measure_each
 from circuitcheck.measures.queries import query
 from circuitcheck.measures.scoring import Metric, better
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 _KINDS = {"output": "z"}
 _TRACED = {"resid": "resid", "attention": "attn", "mlp": "mlp"}

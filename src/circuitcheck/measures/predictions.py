@@ -1,10 +1,7 @@
 """What a model predicts, with or without an intervention. Every result has one row per prompt."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,9 +14,7 @@ from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.queries import query
 from circuitcheck.measures.scoring import Metric, Scorer
 from circuitcheck.prompts.twins import pair_problems
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 
 @takes_model_and_prompts

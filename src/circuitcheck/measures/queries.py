@@ -1,12 +1,10 @@
 """Translating prompts and interventions into the engine's terms."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, repeat
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
@@ -23,10 +21,8 @@ from circuitcheck.measures.sources import Placed, Source
 from circuitcheck.prompts.roles import positions
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
 from circuitcheck.prompts.twins import matches, required_twins
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.anatomy import Anatomy
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.anatomy import Anatomy
+lazy from circuitcheck.engine.model import Model
 
 
 class _Slot(NamedTuple):

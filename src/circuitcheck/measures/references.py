@@ -1,7 +1,5 @@
 """What a mean or a resampled value is taken from. It must line up with the prompt, and lack what is being tested."""
 
-from __future__ import annotations
-
 import hashlib
 from bisect import bisect
 from collections import Counter, defaultdict
@@ -129,7 +127,7 @@ def drawn(
         donor = next(member for member in members if member.tokens != own)
         return Placement(placement.positions, tuple(donor.positions[slot] for slot in placement.sources), donor.tokens)
 
-    return list(map(draw, tokens, placements))
+    return list(map(draw, tokens, placements, strict=True))
 
 
 class _Fitness(NamedTuple):

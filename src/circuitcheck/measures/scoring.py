@@ -1,10 +1,8 @@
 """From a query to scores. An answer of several tokens is scored by teacher forcing, with one case for each prefix."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,9 +15,7 @@ from circuitcheck.engine.jobs import Case
 from circuitcheck.measures.queries import Query
 from circuitcheck.prompts.noise import plain
 from circuitcheck.prompts.tokens import Answers, Continuations, Tokens
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 
 class _Metric(NamedTuple):
@@ -190,7 +186,7 @@ class Scorer:
             value = metric(logits, Scored(row, list(map(plain, case.tokens)), answers[case.number]))
             try:
                 return float(value)
-            except (TypeError, ValueError, RuntimeError):
+            except TypeError, ValueError, RuntimeError:
                 raise CircuitcheckError(f"{row.place}: the metric gave {value!r:.60}, not one number") from None
 
         return self._scores(self.query.cases, score)

@@ -1,7 +1,5 @@
 """For one edit: the positions that it changes in each prompt, and where their new values come from."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from circuitcheck.core.circuit import Where
@@ -69,9 +67,10 @@ class Source:
         covers_answers = roles is None or outside
         ours, theirs = self._positions(roles, outside)
         if method == "restore":
-            return Placed(list(map(Placement, theirs, ours, tokeniser.prompts(prompts))), covers_answers)
+            return Placed(list(map(Placement, theirs, ours, tokeniser.prompts(prompts), strict=True)), covers_answers)
         if method == "corrupt":
-            return Placed(list(map(Placement, ours, theirs, required_twins(tokeniser, prompts))), covers_answers)
+            twins = required_twins(tokeniser, prompts)
+            return Placed(list(map(Placement, ours, theirs, twins, strict=True)), covers_answers)
         if method in ("zero", "steer"):
             return Placed(list(map(Placement, theirs)), covers_answers)
         found, own = self._references.placements(ours, None if outside else roles)

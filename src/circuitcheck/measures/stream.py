@@ -1,11 +1,8 @@
 """Reading activations and the residual stream, and fitting directions to them."""
 
-from __future__ import annotations
-
 import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -21,9 +18,7 @@ from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.queries import Query, plain_cases
 from circuitcheck.measures.scoring import Metric, Scorer
 from circuitcheck.stats.samples import SEED
-
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.model import Model
 
 _MOST_TOKENS = 4096
 

@@ -1,7 +1,5 @@
 """The pytest plugin. pytest loads it on every run, so the rest is imported only once a claim turns up."""
 
-from __future__ import annotations
-
 from collections.abc import Generator
 from pathlib import Path
 

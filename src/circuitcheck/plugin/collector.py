@@ -1,23 +1,21 @@
 """Follows one pytest session. Results travel on test reports as plain data, so xdist workers need nothing more."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Generator
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.evidence.claims import ClaimCase
 from circuitcheck.plugin.cases import SUITES, conflicts, describe_case
-
-if TYPE_CHECKING:
-    from circuitcheck.evidence.record import Record
-    from circuitcheck.plugin.privacy import Privacy
-
+lazy from circuitcheck.evidence.record import Record
+lazy from circuitcheck.evidence.results import to_json
+lazy from circuitcheck.plugin import outcomes
+lazy from circuitcheck.plugin.privacy import Privacy
+lazy from circuitcheck.plugin.publish import publish
 
 _PHASES = ("setup", "call", "teardown")
 """xdist gives another to the report that stands in for a worker that died."""
@@ -42,8 +40,6 @@ class Collector:
 
     @cached_property
     def privacy(self) -> Privacy:
-        from circuitcheck.plugin.privacy import Privacy
-
         return Privacy(self.config)
 
     @property
@@ -52,8 +48,6 @@ class Collector:
 
     @cached_property
     def record(self) -> Record:
-        from circuitcheck.evidence.record import Record
-
         try:
             return Record.read(self.record_path, self.privacy.clean)
         except CircuitcheckError as error:
@@ -98,9 +92,6 @@ class Collector:
         report = yield
         if not (case := self.cases.get(item.nodeid)):
             return report
-        from circuitcheck.evidence.results import to_json
-        from circuitcheck.plugin import outcomes
-
         if outcomes.is_foreign(item):
             del self.cases[item.nodeid]
         elif self._in_test:  # A report made while the test still runs is a subtest's.
@@ -132,8 +123,6 @@ class Collector:
         elif any(report.nodeid in self.cases for report in self.reports) or (
             config.getoption("markexpr") in SUITES and self.record_path.exists() and not config.getoption("collectonly")
         ):
-            from circuitcheck.plugin.publish import publish
-
             self.terminal, self._pages = publish(self, session)
 
     @pytest.hookimpl(optionalhook=True)

@@ -1,7 +1,5 @@
 """Whether a run covered its whole suite, and whether any recorded claim has gone."""
 
-from __future__ import annotations
-
 import glob
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import pytest
 
+lazy from circuitcheck.evidence.results import Result
+
 if TYPE_CHECKING:
-    from circuitcheck.evidence.results import Result
     from circuitcheck.plugin.collector import Collector
 
 

@@ -1,7 +1,5 @@
 """What a report says of its run as a whole."""
 
-from __future__ import annotations
-
 import time
 from collections import Counter
 from dataclasses import replace

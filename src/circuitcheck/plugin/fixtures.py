@@ -1,7 +1,5 @@
 """The fixtures that a claim asks for. A project may override `model` and `prompts`."""
 
-from __future__ import annotations
-
 import gc
 import os
 import sys
@@ -11,7 +9,7 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
@@ -19,11 +17,12 @@ from circuitcheck.core.errors import CircuitcheckError, ModelError
 from circuitcheck.engine.loading import load_model
 from circuitcheck.plugin.cases import USAGE, describe_case
 from circuitcheck.plugin.progress import TERMINAL
-
-if TYPE_CHECKING:
-    from circuitcheck.core.prompt_set import PromptSet
-    from circuitcheck.engine.model import Model
-    from circuitcheck.evidence.evidence import Evidence
+lazy from circuitcheck.core.origins import keeping
+lazy from circuitcheck.core.prompt_set import PromptSet
+lazy from circuitcheck.engine.devices import worker_device
+lazy from circuitcheck.engine.model import Model
+lazy from circuitcheck.evidence.evidence import Evidence
+lazy from circuitcheck.prompts.load import load_prompts
 
 _USUAL: pytest.StashKey[Model] = pytest.StashKey()
 _COUNTS: pytest.StashKey[Counter[str]] = pytest.StashKey()
@@ -59,8 +58,6 @@ def models(request: pytest.FixtureRequest) -> Callable[..., Model]:
 @pytest.fixture
 def prompts(request: pytest.FixtureRequest) -> PromptSet:
     """The file in prompts/ that `parametrize("prompts", [...], indirect=True)` names."""
-    from circuitcheck.prompts.load import load_prompts
-
     if not isinstance(getattr(request, "param", None), str | Path):
         raise CircuitcheckError('name the file: @pytest.mark.parametrize("prompts", ["mine.csv"], indirect=True)')
     return load_prompts(request.config.rootpath / "prompts" / request.param)
@@ -69,9 +66,6 @@ def prompts(request: pytest.FixtureRequest) -> PromptSet:
 @pytest.fixture
 def evidence(request: pytest.FixtureRequest) -> Iterator[Evidence]:
     """Judges measurements against the claim, and keeps them for the report."""
-    from circuitcheck.core.origins import keeping
-    from circuitcheck.evidence.evidence import Evidence
-
     if (case := describe_case(request.node)) is None:
         pytest.fail(f"a test that uses evidence needs {USAGE}", pytrace=False)
     found = Evidence(is_control=case.is_control)
@@ -117,8 +111,6 @@ def _load(config: pytest.Config, source: Any, revision: str | None, options: dic
     is_named = isinstance(source, str | os.PathLike)
     device_map = options.get("device_map", config.getini("circuitcheck_device_map") if is_named and not device else "")
     if (worker := getattr(config, "workerinput", None)) and not device_map:
-        from circuitcheck.engine.devices import worker_device
-
         device = worker_device(device, int(worker["workerid"].removeprefix("gw")), worker["workercount"])
     try:
         cache_mb = float(config.getini("circuitcheck_cache_mb"))

@@ -5,13 +5,12 @@ import re
 import shlex
 import zlib
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pytest
 
 from circuitcheck.evidence.results import from_json, to_json
 
-T = TypeVar("T")
 _HIDDEN = "…"
 # Any other option may be a project's own, and its value a secret.
 _SHOWN = {"-m", "-k", "-n", "-p", "--model", "--device", "--precision", "--tb", "--maxfail", "--deselect", "--ignore"}
@@ -41,7 +40,7 @@ class Privacy:
     def command(self) -> str:
         return shlex.join(["pytest", *map(self.clean, self._command)]).replace(f"'{_HIDDEN}'", _HIDDEN)
 
-    def cleaned(self, result: T) -> T:
+    def cleaned[T](self, result: T) -> T:
         """The same for one of our typed results."""
         return from_json(type(result), self.clean(to_json(result)))
 

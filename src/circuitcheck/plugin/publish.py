@@ -1,7 +1,5 @@
 """At the end of a session: one report per suite, and from it the JSON, the HTML, the terminal table and the record."""
 
-from __future__ import annotations
-
 import json
 import os
 from contextlib import suppress

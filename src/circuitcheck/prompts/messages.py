@@ -38,7 +38,7 @@ def listed_messages(place: str, cell: Any) -> list[Message]:
     expected = 'expected messages like [{"role": "user", "content": "..."}]'
     try:
         items = json.loads(cell) if isinstance(cell, str) else cell
-    except (json.JSONDecodeError, RecursionError):
+    except json.JSONDecodeError, RecursionError:
         items = None
     if not (items and isinstance(items, list | tuple) and all(isinstance(item, Mapping) for item in items)):
         raise PromptError(f"{place}: {expected}, found {cell!r:.60}")

@@ -4,15 +4,11 @@ Such a token is an id like any other, so twins, donors and the store need nothin
 token, and the rest say how much noise and which draw.
 """
 
-from typing import TypeVar
-
 import numpy as np
 import xxhash
 
 _SCALE_AT, _DRAW_AT = 24, 40
 _DRAWS = 2**23  # So that an id fits 63 bits.
-
-Ids = TypeVar("Ids", int, np.ndarray)
 
 
 def noised(token: int, scale: float, seed: object) -> int:
@@ -20,7 +16,7 @@ def noised(token: int, scale: float, seed: object) -> int:
     return token | round(scale * 100) << _SCALE_AT | draw << _DRAW_AT
 
 
-def plain(ids: Ids) -> Ids:
+def plain[Ids: (int, np.ndarray)](ids: Ids) -> Ids:
     return ids % 2**_SCALE_AT
 
 

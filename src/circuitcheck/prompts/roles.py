@@ -1,7 +1,5 @@
 """Roles to token positions."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

@@ -12,6 +12,8 @@ from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Any
 
+lazy import openpyxl
+
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import column_key
 from circuitcheck.prompts.columns import cut_prompt
@@ -132,8 +134,6 @@ def _swallows_rows(typed: list[str], separator: str, columns: int) -> bool:
 
 
 def _sheet_rows(path: Path, is_header: HeaderTest) -> Iterator[Row] | None:
-    import openpyxl
-
     _check_size(path)
     try:
         with zipfile.ZipFile(path) as archive:

@@ -14,7 +14,7 @@ def terminal_lines(report: Report) -> list[Line]:
     table = [["claim", *questions]]
     table += [[claim.id, *(_cell(claim, question) for question in questions)] for claim in claims]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    header, *rows = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+    header, *rows = ("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table)
     return [
         ("", {}),
         (header, {"bold": True}),

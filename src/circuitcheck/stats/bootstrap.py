@@ -48,7 +48,7 @@ def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Stud
             np.einsum("ru,ru,ru->r", weights[at], pull, pull) * sizes[at] / (sizes[at] - 1)
             for at, pull in pulls.items()
         )
-        return values, np.sqrt(variance)
+        return values, np.sqrt(np.asarray(variance))
 
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), (error,) = evaluate([np.ones((1, size)) for size in sizes])

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
+lazy from scipy.special import betaincinv, stdtrit
 
 from circuitcheck.stats.samples import Sample
 from circuitcheck.stats.units import Units
@@ -14,8 +15,6 @@ Bounds = Callable[[float], tuple[float, float]]
 
 def exact_binomial(successes: float, trials: float, tail: float) -> tuple[float, float]:
     """Clopper and Pearson's interval."""
-    from scipy.special import betaincinv
-
     failures = trials - successes
     return (
         float(betaincinv(successes, failures + 1, tail)) if successes > 0 else 0.0,
@@ -25,8 +24,6 @@ def exact_binomial(successes: float, trials: float, tail: float) -> tuple[float,
 
 def rate_bounds(sample: Sample, units: Units) -> Bounds:
     """The exact interval, at the number of independent prompts that the clusters are worth (Korn and Graubard)."""
-    from scipy.special import stdtrit
-
     rate, count, pulls = float(sample.mean[0]), len(sample.units), sample.pulls(len(units))
     if rate in (0, 1) or (count == sample.n and not units.links):
         # With no variation, nothing shows that prompts of one cluster are independent.

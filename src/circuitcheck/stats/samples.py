@@ -1,7 +1,5 @@
 """Values gathered into the units that are resampled, and statistics of their means."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NoReturn
@@ -31,7 +29,7 @@ def samples_of(sources: Sequence[Any], clusters: Clusters | None = None) -> tupl
         overall = table.mean(0)
         for rows in (conditions == condition for condition in range(conditions.max() + 1) if conditions.any()):
             table[rows] += overall - table[rows].mean(0)
-    return list(map(Sample.of, sources, tables, units.of_values)), units
+    return list(map(Sample.of, sources, tables, units.of_values, strict=True)), units
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,6 @@ factors, units that share any level are linked, and the bootstrap over units is 
 that the links give (Cameron, Gelbach and Miller 2011), at Satterthwaite's degrees of freedom.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +13,8 @@ from itertools import chain, combinations
 from typing import Any
 
 import numpy as np
+lazy from scipy.sparse import csr_array
+lazy from scipy.special import stdtrit
 
 from circuitcheck.core.design import FEWEST_UNITS, Design
 
@@ -40,8 +40,6 @@ class Links:
 
         `mixes` has, for each design, [unit, condition]: the share of its values that are there.
         """
-        from scipy.sparse import csr_array
-
         exact = sum(2 ** len(levels) for levels in held) <= max(_MOST_SUBSETS, 16 * len(held))
         holders: dict[tuple[int, ...], list[int]] = defaultdict(list)
         for unit, levels in enumerate(held):
@@ -77,8 +75,6 @@ class Widening:
     independent_degrees: int
 
     def __call__(self, tail: float) -> np.ndarray:
-        from scipy.special import stdtrit
-
         tail = min(tail, 0.4)  # Both quantiles are zero at a half.
         return np.sqrt(self.variance) * stdtrit(self.degrees, tail) / stdtrit(self.independent_degrees, tail)
 
@@ -143,7 +139,7 @@ def units_of(designs: tuple[Design, ...]) -> Units:
         return Units(of_values, weights)
 
     names = [factor_of.get(key, "") for key in keys] + [None] * len(cells)
-    conditions = tuple(map(_conditions, designs, of_values))
+    conditions = tuple(map(_conditions, designs, of_values, strict=True))
     mixes = [np.zeros((len(number), some.max() + 1)) for some in conditions]
     for mix, units, some in zip(mixes, of_values, conditions, strict=True):
         np.add.at(mix, (units, some), 1 / len(some))

@@ -1,7 +1,5 @@
 """The hooked run's batches, each of prompts of one length, and its unedited passes."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial

@@ -1,13 +1,12 @@
 """Loading a model. Torch is imported only when one is loaded, so collecting tests stays quick."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.loading.steps import load
+lazy from circuitcheck.engine.model import Model
+lazy from circuitcheck.engine.store import Store
 
 DEFAULT_MODEL = "openai-community/gpt2"
 DEFAULT_CACHE_MB = 1000
@@ -36,8 +35,5 @@ def load_model(
     `run` is "packed" or "hooked"; by default the packed run serves wherever it agrees with the model.
     `cache` is a folder that keeps up to `cache_mb` megabytes of measurements between runs.
     """
-    from circuitcheck.engine.loading.steps import load
-    from circuitcheck.engine.store import Store
-
     store = Store(None if cache is None else Path(cache), cache_mb)
     return load(name, tokenizer, revision, device, device_map, precision, value_biases, run, store)

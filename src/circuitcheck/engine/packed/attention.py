@@ -1,7 +1,5 @@
 """Attention over a tree's rows, in whichever way is quicker for them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property
 

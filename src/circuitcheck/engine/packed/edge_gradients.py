@@ -4,8 +4,6 @@ One ordinary backward pass gives every head's gradient at its query, key and val
 projection and the layer's norm by hand, and that is linear, so the passes of integrated gradients are averaged first.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 

@@ -8,8 +8,6 @@ A variant names some edges. Every reader starts from one *stream*, and each name
 So only the named edges cost anything, and a lone circuit computes only its own heads and MLPs.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field

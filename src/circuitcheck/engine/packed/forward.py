@@ -1,7 +1,5 @@
 """The forward pass, on one flat list of rows with no padding."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 

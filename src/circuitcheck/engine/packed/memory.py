@@ -3,8 +3,6 @@
 A row keeps the rounding of the batch that first ran it, so a value's last bits can depend on what was measured before.
 """
 
-from __future__ import annotations
-
 from collections import OrderedDict
 from collections.abc import Collection, Hashable, Iterator
 from contextlib import contextmanager

@@ -4,12 +4,10 @@ Verdict records hold a checksum of these tensors in the order of the fields, so 
 families that were here before it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,7 +23,6 @@ _MOST_COPIED_BYTES = 500_000_000
 
 Rotary = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]
 """Takes a tensor of the wanted precision and the positions; gives cosines and sines."""
-T = TypeVar("T")
 
 
 class Unpackable(Exception):
@@ -118,10 +115,11 @@ def read_network(bridge: Any, anatomy: Anatomy) -> Network:
     config, embed = bridge.original_model.config.get_text_config(), bridge.embed.original_component
     is_rotary = bridge.cfg.positional_embedding_type == "rotary"
     rotaries = _rotaries(bridge.rotary_emb.original_component, config) if is_rotary else [None] * anatomy.n_layers
+    read_layer = partial(_read_layer, anatomy, config)
     return Network(
         embedding=embed.weight.detach(),
         position_embedding=None if is_rotary else bridge.pos_embed.original_component.weight.detach(),
-        layers=tuple(map(partial(_read_layer, anatomy, config), range(anatomy.n_layers), bridge.blocks, rotaries)),
+        layers=tuple(map(read_layer, range(anatomy.n_layers), bridge.blocks, rotaries, strict=True)),
         final_norm=_known(anatomy.final_norm),
         unembedding=anatomy.unembedding,
         embedding_scale=float(torch.as_tensor(getattr(embed, "embed_scale", 1)).to(anatomy.dtype)),
@@ -172,7 +170,7 @@ def _rotaries(module: Any, config: Any) -> list[Rotary]:
     return [by_type[kind] for kind in config.layer_types]
 
 
-def _known(weights: T | None) -> T:
+def _known[T](weights: T | None) -> T:
     if weights is None:
         raise Unpackable("its layers are not built as its family's usually are")
     return weights

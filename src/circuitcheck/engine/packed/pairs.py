@@ -1,7 +1,5 @@
 """Attention one pair of a query and a key at a time. On short prompts that is quicker than gathering them in tiles."""
 
-from __future__ import annotations
-
 import warnings
 from typing import NamedTuple
 

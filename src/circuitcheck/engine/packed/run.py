@@ -1,7 +1,5 @@
 """Jobs on the packed forward pass. An edited pass resumes at the first edited layer and the first edited token."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Attention by dense products. Queries go in *tiles*, each with the rows that it may look at."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,15 +1,11 @@
 """One row for each distinct prefix. A token's activations depend only on the tokens up to it, so prompts share rows."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
 from os.path import commonprefix
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
-
-Row = TypeVar("Row", int, np.ndarray)
 
 
 class Visible(NamedTuple):
@@ -81,7 +77,7 @@ def runs(firsts: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return np.repeat(firsts - (counts.cumsum() - counts), counts) + np.arange(counts.sum())
 
 
-def elsewhere(row: Row) -> Row:
+def elsewhere[Row: (int, np.ndarray)](row: Row) -> Row:
     """Rows kept outside a tree are numbered −1, −2, ... inside it. This converts in either direction."""
     return -1 - row
 

@@ -1,7 +1,5 @@
 """The pass with no edits. Of a tree's rows it runs only those that are not known yet, and from where each stopped."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise

@@ -19,7 +19,7 @@ class Axis:
     unit: str = ""
 
     @classmethod
-    def around(cls, values: Iterable[float | None], start: float, end: float, unit: str = "") -> "Axis":
+    def around(cls, values: Iterable[float | None], start: float, end: float, unit: str = "") -> Axis:
         known = [value for value in values if value is not None] or [0]
         low, high = min(known), max(known)
         margin = max(0.08 * (high - low), 1e-6 * abs(high)) if high - low > 1e-30 else 0.5 + 0.1 * abs(high)

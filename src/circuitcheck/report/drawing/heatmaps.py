@@ -25,7 +25,7 @@ class Shades:
     high: float
 
     @classmethod
-    def of(cls, values: np.ndarray, centre: float) -> "Shades":
+    def of(cls, values: np.ndarray, centre: float) -> Shades:
         reach = float(abs(values - centre).max(initial=0))
         return cls(centre - reach * bool((values < centre).any()), centre, centre + reach)
 

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 
+lazy from pygraphviz import AGraph
+
 Point = tuple[float, float]
 _POINTS_PER_INCH = 72
 _LANE, _ROW_GAP = 3, 18
@@ -25,8 +27,6 @@ class Layout:
 
 def lay_out(depths: Mapping[str, int], sizes: Mapping[str, Point], weights: Mapping[tuple[str, str], int]) -> Layout:
     """One row for each depth that occurs. Edges with more weight are kept shorter and straighter."""
-    from pygraphviz import AGraph
-
     # The limits bound dot's searches, which grow faster than the circuit.
     graph = AGraph(directed=True, rankdir="BT", nslimit=8, mclimit=0.5)
     graph.graph_attr.update(nodesep=_LANE / _POINTS_PER_INCH, ranksep=_ROW_GAP / _POINTS_PER_INCH)
