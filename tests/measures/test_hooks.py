@@ -75,6 +75,14 @@ def test_a_hook_can_ask_which_prompts_it_sees(tiny, tiny_oracle, mixed):
     assert_close(np.stack([seen[index] for index in range(10)]), np.stack(expected))
 
 
+def test_a_hook_may_be_annotated_with_names_that_only_a_type_checker_imports(tiny, mixed):
+    def silence(output: Tensor, hook: HookPoint):  # noqa: F821
+        return output * 0
+
+    own = cc.hook("blocks.0.hook_mlp_out", silence)
+    assert_close(cc.logit_diff(tiny, mixed, own), cc.logit_diff(tiny, mixed, cc.ablate("L0MLP")))
+
+
 def test_a_parameter_called_batch_may_be_the_users_own(tiny, mixed):
     own = cc.hook("blocks.0.hook_mlp_out", partial(lambda output, hook, batch: output * batch, batch=0))
     assert_close(cc.logit_diff(tiny, mixed, own), cc.logit_diff(tiny, mixed, cc.ablate("L0MLP")))

@@ -1,8 +1,7 @@
 """What a user's hook may ask of the batch that it sees."""
 
-from __future__ import annotations
-
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property
 from typing import Any
@@ -54,5 +53,5 @@ def bound(own: Hook, prompts: PromptSet, locate: Locate) -> UserHook:
 
 def _requires_batch(function: Callable[..., Any]) -> bool:
     """A parameter of that name with a default, as `partial` gives it, is the user's own."""
-    parameter = inspect.signature(function).parameters.get("batch")
+    parameter = inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.get("batch")
     return parameter is not None and parameter.default is parameter.empty
