@@ -23,6 +23,11 @@ settings.load_profile("seeded")
 interval([True] * 5)  # Likewise SciPy.
 
 
+def pytest_itemcollected(item):
+    """Our use of anything deprecated would fill users' output with warnings."""
+    item.add_marker(pytest.mark.filterwarnings("error::DeprecationWarning:circuitcheck"))
+
+
 @pytest.fixture(scope="session")
 def tiny_folder(tmp_path_factory):
     return cache(lambda kind="gpt2": save_tiny_model(tmp_path_factory.mktemp(kind), kind))

@@ -1,6 +1,5 @@
 """A prompt's corrupted twin: its tokens, and which of them answer to which of the prompt's."""
 
-import os
 import re
 from bisect import bisect
 from collections.abc import Iterator, Sequence
@@ -11,6 +10,7 @@ from circuitcheck.core.circuit import Roles, role_names
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.prompt import Prompt
 from circuitcheck.core.prompt_set import PromptSet
+from circuitcheck.core.sequences import common_start
 from circuitcheck.prompts.chat import Span
 from circuitcheck.prompts.noise import noised
 from circuitcheck.prompts.roles import Role, positions, word_span
@@ -126,8 +126,8 @@ def _twin_span(row: Prompt, wanted: Span) -> Span | None:
         if found:
             return found.pop() if len(found) == 1 else None
     # The twin differs elsewhere too, but a role in their common start or end is still sure.
-    shift, start = len(twin) - len(text), len(os.path.commonprefix([text, twin]))  # noqa: RUF071
-    end = len(text) - len(os.path.commonprefix([text[::-1], twin[::-1]]))  # noqa: RUF071
+    shift, start = len(twin) - len(text), common_start(text, twin)
+    end = len(text) - common_start(text[::-1], twin[::-1])
     return wanted if wanted[1] < start else (wanted[0] + shift, wanted[1] + shift) if wanted[0] > end else None
 
 

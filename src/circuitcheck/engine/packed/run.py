@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from circuitcheck.core.graph import Graph
+from circuitcheck.core.sequences import common_start
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.edits import Editor
 from circuitcheck.engine.jobs import Case, Job, Site
@@ -161,7 +162,7 @@ def _first_change(case: Case) -> int:
     """Until the donor differs, patching changes nothing. The last token is always run, as it gives the result."""
     first = len(case.tokens) - 1
     for positions, sources, donor, *_ in (each for each in case.placements if each.acts):
-        same = len(case.tokens) - new_tokens([donor, case.tokens])[1]
+        same = common_start(donor, case.tokens)
         changed = (at for at, source in zip(positions, sources or positions, strict=True) if at >= same or source != at)
         first = min(first, next(changed, first))
     return first

@@ -2,10 +2,11 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from itertools import pairwise
-from os.path import commonprefix
 from typing import NamedTuple
 
 import numpy as np
+
+from circuitcheck.core.sequences import common_start
 
 
 class Visible(NamedTuple):
@@ -84,4 +85,4 @@ def elsewhere[Row: (int, np.ndarray)](row: Row) -> Row:
 
 def new_tokens(sequences: Sequence[tuple[int, ...]]) -> list[int]:
     """How many rows each of these sorted sequences adds to a tree."""
-    return [len(b) - len(commonprefix([a, b])) for a, b in pairwise([(), *sequences])]  # noqa: RUF071
+    return [len(b) - common_start(a, b) for a, b in pairwise([(), *sequences])]
