@@ -1,10 +1,13 @@
 """Outcomes, the record of verdicts, and the options."""
 
+import inspect
 import json
 import subprocess
 import sys
 
 import pytest
+
+import circuitcheck
 
 THREE = {
     "up": "assert evidence.above(UP)",
@@ -219,6 +222,14 @@ def test_unrelated_runs_are_left_alone(pytester):
     result.assert_outcomes(passed=1)
     assert len([line for line in result.outlines if line]) == 2
     assert not (pytester.path / "reports").exists()
+
+
+def test_every_public_signature_can_be_inspected():
+    """Editors and notebooks do so, which evaluates annotations."""
+    public = [getattr(circuitcheck, name) for name in circuitcheck.__all__]
+    methods = [getattr(each, name) for each in public if inspect.isclass(each) for name in dir(each)]
+    signatures = [inspect.signature(each) for each in public + methods if inspect.isfunction(each)]
+    assert len(signatures) > 200
 
 
 def test_the_library_imports_torch_only_with_a_model():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +15,9 @@ from circuitcheck.engine.jobs import Case
 from circuitcheck.measures.queries import Query
 from circuitcheck.prompts.noise import plain
 from circuitcheck.prompts.tokens import Answers, Continuations, Tokens
-lazy from circuitcheck.engine.model import Model
+
+if TYPE_CHECKING:  # A dataclass would resolve a lazy import, and so load torch.
+    from circuitcheck.engine.model import Model
 
 
 class _Metric(NamedTuple):

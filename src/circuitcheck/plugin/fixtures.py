@@ -1,5 +1,7 @@
 """The fixtures that a claim asks for. A project may override `model` and `prompts`."""
 
+from __future__ import annotations  # Or pytest would read them, and import torch.
+
 import gc
 import os
 import sys
