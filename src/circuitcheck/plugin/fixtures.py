@@ -2,6 +2,7 @@
 
 from __future__ import annotations  # Or pytest would read them, and import torch.
 
+import atexit
 import gc
 import os
 import sys
@@ -103,6 +104,7 @@ def _import_the_engine() -> None:
     try:
         import_module("circuitcheck.engine.loading.steps")
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Or Triton, which comes with torch for CUDA, lists them as leaks.
     finally:
         gc.enable()
 
