@@ -16,6 +16,7 @@ from circuitcheck.engine.packed import forward
 from circuitcheck.engine.packed.pairs import Pairs
 from circuitcheck.engine.packed.tiles import Tiles
 from circuitcheck.engine.packed.tree import Tree, elsewhere
+from circuitcheck.engine.products import onednn_leads
 from circuitcheck.measures.predictions import measure_each
 
 HEADS = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
@@ -145,3 +146,18 @@ def test_torchs_notice_about_sparse_tensors_does_not_reach_the_user():
         "rows = tree.Tree(); rows.add([1]); pairs.Pairs(rows.visible([0], None))._layout(1, 1, 1, 0, torch.ones(1))"
     )
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not onednn_leads(), reason="oneDNN does not serve here")
+def test_memory_does_not_grow_with_the_number_of_batch_sizes():
+    code = """
+import psutil, torch
+from circuitcheck.engine.products import lay_out, product
+x, weight = torch.ones(900, 768), torch.ones(256, 768)
+laid_out, sizes = lay_out(weight), []
+for rows in range(900, 0, -1):
+    product(x[:rows], weight, None, laid_out)
+    sizes.append(psutil.Process().memory_info().rss)
+print(sizes[-1] - sizes[200])
+"""
+    assert int(subprocess.check_output([sys.executable, "-c", code])) < 50e6

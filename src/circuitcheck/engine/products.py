@@ -1,6 +1,7 @@
 """The matrix product that nearly all the time goes to, by the quickest exact routine that torch has here."""
 
 import math
+import os
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -61,6 +62,12 @@ def onednn_leads() -> bool:
     name = torch.cpu.get_capabilities().get("cpu_name", "")
     has_routine = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     return has_routine and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+if onednn_leads():
+    # oneDNN and torch each keep the code for their last 1,024 shapes, up to 500 MB. A pass needs far fewer.
+    for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(_name, "128")
 
 
 def suits_onednn(weight: Tensor) -> bool:
