@@ -195,6 +195,14 @@ def test_followups_have_their_own_report(project):
     assert project.report()["run"]["partial"] is None
 
 
+def test_a_run_ends_with_no_report_of_leaks(project):
+    """Triton gives one if its objects are still frozen when Python exits."""
+    project.write("@pytest.mark.claim('up', 'Up')\ndef test_up(model, evidence): assert evidence.above(UP)")
+    result = project.run(separately=True)
+    result.assert_outcomes(passed=1)
+    assert "leaked" not in result.stderr.str()
+
+
 def test_workers_give_one_report_equal_to_a_serial_runs(project):
     project.write(ON_MODEL + "\n    @pytest.mark.claim('dies', 'It dies')\n    def test_dies(evidence): os._exit(1)\n")
     project.run("-k", "not dies")
