@@ -1,6 +1,7 @@
 """Running a job: record the unedited pass, then run again from each plan's first edited layer."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 import numpy as np
@@ -10,7 +11,8 @@ from torch import Tensor
 from circuitcheck.engine.edits import Editor, Plan
 from circuitcheck.engine.fills import Fills, Means, sources_of
 from circuitcheck.engine.jobs import Case, Job, Placement, Pool, Site
-from circuitcheck.engine.run import Run, Workspace, split_evenly
+from circuitcheck.engine.lanes import Lanes, Pass
+from circuitcheck.engine.run import Rerun, Run, Workspace, split_evenly
 from circuitcheck.engine.tensors import widened
 
 Slots = frozenset[int]
@@ -33,9 +35,10 @@ def edited_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mean
     plans = {slots: list(_plans(run, job, some, at_once)) for slots, some in groups.items()}
 
     states = run.anatomy.zeros(len(cases), len(job.variants), run.anatomy.widths[run.anatomy.state])
+    lanes = Lanes(run)
     for batch in space.batches(sequences, [each * at_once for each in rows]):
-        for plan, values in _run_batch(space, cases[batch], job, plans, means):
-            states[batch, plan.members] = values.transpose(0, 1)
+        _add_batch(lanes, space, cases[batch], job, plans, means, out=states[batch])
+    lanes.finish()
     return states
 
 
@@ -62,10 +65,23 @@ def _plans(run: Run, job: Job, by_start: dict[int, list[int]], at_once: int) -> 
             yield Plan.of(run.anatomy, job, members[some], start, run.can_fork)
 
 
-def _run_batch(
-    space: Workspace, cases: Sequence[Case], job: Job, plans: dict[Slots, list[Plan]], means: Means
-) -> Iterator[tuple[Plan, Tensor]]:
+def _add_batch(
+    lanes: Lanes,
+    space: Workspace,
+    cases: Sequence[Case],
+    job: Job,
+    plans: dict[Slots, list[Plan]],
+    means: Means,
+    out: Tensor,
+) -> None:
     run, sites = space.run, job.sites("donor")
+
+    def carry_out(plan: Plan, rerun: Rerun, fills: Fills) -> None:
+        out[:, plan.members] = rerun.states(Editor(run.anatomy, plan, fills))[plan.branch_of].transpose(0, 1)
+
+    def cost(plan: Plan, rerun: Rerun) -> int:
+        return len(rerun.sources) * plan.n_branches * (run.anatomy.n_layers + 1 - plan.start)
+
     narrowed = {slots: [_with_only(case, slots) for case in cases] for slots in plans}
     for slots, some in narrowed.items():
         sites |= run.needed_to_resume(some, {plan.start for plan in plans[slots]})
@@ -73,8 +89,8 @@ def _run_batch(
     for slots, some in narrowed.items():
         rerun = run.rerun(some, job, [sources_of(case, paths, means) for case in some], unedited)
         fills = Fills(run.anatomy, job, rerun.sources, unedited.values, means)
-        for plan in plans[slots]:
-            yield plan, rerun.states(Editor(run.anatomy, plan, fills))[plan.branch_of]
+        passes = [Pass(partial(carry_out, plan, rerun, fills), cost(plan, rerun)) for plan in plans[slots]]
+        lanes.add(passes, unedited.nbytes)
 
 
 def _with_only(case: Case, slots: Slots) -> Case:

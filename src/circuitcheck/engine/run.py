@@ -52,6 +52,8 @@ class Run(ABC):
     name: ClassVar[str]
     can_fork: ClassVar[bool]
     """Whether variants can share their rows until the layer in which they differ."""
+    is_reentrant: ClassVar[bool]
+    """Whether two threads can rerun at once."""
     anatomy: Anatomy
 
     @abstractmethod

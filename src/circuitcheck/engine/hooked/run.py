@@ -26,6 +26,7 @@ from circuitcheck.prompts.tokens import Tokens
 class HookedRun(Run):
     name = "hooked"
     can_fork = False  # The model shapes its masks and rotations for the batch that it starts with.
+    is_reentrant = False  # Hooks go on the model itself.
 
     anatomy: Anatomy
     bridge: Bridge

@@ -1,6 +1,7 @@
 """Attention one pair of a query and a key at a time. On short prompts that is quicker than gathering them in tiles."""
 
 import warnings
+from threading import Lock
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,9 @@ from torch.nn import functional
 from circuitcheck.engine.packed.network import Layer
 from circuitcheck.engine.packed.tree import Visible, elsewhere, runs
 from circuitcheck.engine.tensors import capped
+
+_FILTERS = Lock()
+"""Threads share the warning filters, and each would put back the other's."""
 
 
 class _Layout(NamedTuple):
@@ -65,7 +69,7 @@ class Pairs:
             for each in (np.append(0, sizes.cumsum()), keys.ravel(), np.repeat(np.arange(len(sizes)), sizes))
         )
         shape = (len(sizes), (earlier + variants * own) * heads)
-        with warnings.catch_warnings():
+        with _FILTERS, warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse (CSR tensor support is in beta|invariant checks are implicitly)")
             pattern = torch.sparse_csr_tensor(
                 starts, columns, like.new_zeros(keys.size), shape, device=like.device, check_invariants=False

@@ -29,7 +29,7 @@ from circuitcheck.prompts.tokens import Tokens
 @dataclass(frozen=True)
 class PackedRun(Run):
     name = "packed"
-    can_fork = True
+    can_fork = is_reentrant = True
 
     anatomy: Anatomy
     network: Network
