@@ -15,6 +15,8 @@ import circuitcheck as cc
 from circuitcheck.engine import devices, lanes
 from circuitcheck.engine.edits import Editor
 from circuitcheck.engine.lanes import Lanes, Pass
+from circuitcheck.engine.packed import edges
+from circuitcheck.measures.predictions import measure_each
 
 MEASURES = [
     cc.patch_heads,
@@ -101,3 +103,18 @@ def test_passes_wait_only_while_they_hold_little_memory(tiny):
     for done in (0, 2, 2, 4):
         both.add([Pass(partial(runs.append, None), 1)], 40_000_000)
         assert len(runs) == done
+
+
+def test_circuits_of_edges_do_not_write_in_each_others_room(tiny_folder, mixed, monkeypatch):
+    def measured():
+        model = cc.load_model(tiny_folder("gpt2"), device="cpu")
+        circuits = [model.graph.edges(range(first, len(model.graph), 2)) for first in range(12)]
+        edits = [way(circuit, "corrupt") for circuit in circuits for way in (cc.only, cc.ablate)]
+        return measure_each(model, mixed, "logit", edits)
+
+    seen, final_state = set(), edges._Pass.final_state
+    monkeypatch.setattr(edges._Pass, "final_state", lambda self: seen.add(torch.get_num_threads()) or final_state(self))
+    in_lanes = measured()
+    assert 1 in seen
+    torch.set_num_threads(1)
+    assert_close(in_lanes, measured(), 1e-5)

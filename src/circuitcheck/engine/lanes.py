@@ -37,7 +37,7 @@ class Lanes:
         self._waiting: list[Pass] = []
         self._held = 0
 
-    def add(self, passes: Iterable[Pass], nbytes: int) -> None:
+    def add(self, passes: Iterable[Pass], nbytes: int = 0) -> None:
         """`nbytes` is what they keep alive while they wait."""
         self._waiting += passes
         self._held += nbytes

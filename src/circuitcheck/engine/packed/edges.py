@@ -9,6 +9,7 @@ So only the named edges cost anything, and a lone circuit computes only its own 
 """
 
 import math
+from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from circuitcheck.core.parts import HEAD_INPUTS, Part
 from circuitcheck.engine.edits import ALL_ROWS
 from circuitcheck.engine.fills import Fills, Means, sources_of
 from circuitcheck.engine.jobs import Case, Job, Site, Wiring
+from circuitcheck.engine.lanes import Lanes, Pass
 from circuitcheck.engine.packed.forward import Rows, Turn, angles_of, ready_to_attend, turn_at, with_positions
 from circuitcheck.engine.packed.network import Layer
 from circuitcheck.engine.packed.run import PackedRun
@@ -95,14 +97,22 @@ def rewired_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mea
     writers = min(max(len(wiring.edges) for wiring in wirings), len(run.graph.writers))
     costs = np.multiply(run.rows_rerun(cases), max(writers * width / _CHANGES_PER_ROW, 1)).tolist()
 
-    states, room = run.anatomy.zeros(len(cases), len(wirings), width), run.anatomy.zeros(0)
+    states, lanes = run.anatomy.zeros(len(cases), len(wirings), width), Lanes(run)
+    rooms = deque([run.anatomy.zeros(0)] * 2)  # Fresh memory is slow to touch, so each lane's is used again.
+
+    def carry_out(batch: Batch, some: slice, index: int) -> None:
+        room, shape = rooms.pop(), (writers, len(batch.rows.positions), width)
+        if len(room) < (size := math.prod(shape)):
+            room = room.new_empty(size + size // 8)
+        states[some, index] = _Pass(batch, wirings[index], room[:size].view(shape)).final_state()
+        rooms.append(room)
+
+    # A lone circuit of n edges runs about √n heads and MLPs. With edges ablated, all of them run.
+    lengths = [math.sqrt(len(wiring.edges) + 1 if wiring.spares else len(run.graph)) for wiring in wirings]
     for some in space.batches([case.tokens for case in cases], costs):
         batch = Batch.of(space, cases[some], job, means, sites)
-        shape = (writers, len(batch.rows.positions), width)
-        if len(room) < (size := math.prod(shape)):  # Fresh memory is slow to touch, so batches share it.
-            room = room.new_empty(size + size // 8)
-        for index, wiring in enumerate(wirings):
-            states[some, index] = _Pass(batch, wiring, room[:size].view(shape)).final_state()
+        lanes.add([Pass(partial(carry_out, batch, some, index), length) for index, length in enumerate(lengths)])
+        lanes.finish()
     return states
 
 
