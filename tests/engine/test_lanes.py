@@ -31,6 +31,7 @@ MEASURES = [
 def lanes_for_tiny_models(monkeypatch):
     monkeypatch.setattr(lanes, "_NARROWEST", 0)
     monkeypatch.setattr(devices, "_CPU_ROWS", 24)
+    monkeypatch.setattr(lanes.os, "process_cpu_count", lambda: 4)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
     yield
@@ -64,10 +65,12 @@ def test_values_match_the_hooked_run_and_repeat_exactly(tiny_folder, mixed, thre
     assert 1 in threads_at_edits
 
 
-def test_an_odd_number_of_threads_is_not_halved(tiny_folder, mixed, threads_at_edits):
-    torch.set_num_threads(3)
+@pytest.mark.parametrize(("threads", "cores"), [(3, 4), (2, 1)], ids=["odd", "bound to a core"])
+def test_threads_that_cannot_be_halved(tiny_folder, mixed, threads_at_edits, monkeypatch, threads, cores):
+    monkeypatch.setattr(lanes.os, "process_cpu_count", lambda: cores)
+    torch.set_num_threads(threads)
     cc.patch_heads(cc.load_model(tiny_folder("gpt2"), device="cpu"), mixed)
-    assert threads_at_edits == {3}
+    assert threads_at_edits == {threads}
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

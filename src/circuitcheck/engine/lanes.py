@@ -4,10 +4,9 @@ One pass on all the threads leaves some idle: in Python, in torch's serial routi
 product. Which passes go into lanes follows from their costs alone, so timing never reaches a value.
 """
 
-from collections import deque
+import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from typing import NamedTuple
 
 import torch
@@ -32,8 +31,8 @@ class Lanes:
 
     def __init__(self, run: Run) -> None:
         anatomy = run.anatomy
-        is_wide, can_halve = anatomy.widths[anatomy.state] >= _NARROWEST, torch.get_num_threads() % 2 == 0
-        self._is_open = run.is_reentrant and anatomy.device.type == "cpu" and is_wide and can_halve
+        is_wide = anatomy.widths[anatomy.state] >= _NARROWEST
+        self._is_open = run.is_reentrant and anatomy.device.type == "cpu" and is_wide and _can_halve_threads()
         self._waiting: list[Pass] = []
         self._held = 0
 
@@ -46,12 +45,18 @@ class Lanes:
 
     def finish(self) -> None:
         """The longest have all the threads, until the rest share out evenly."""
-        waiting = deque(sorted(self._waiting, key=lambda each: -each.cost))
+        waiting = sorted(self._waiting, key=lambda each: -each.cost)
         self._waiting, self._held = [], 0
         while waiting and not (self._is_open and _share_evenly(waiting)):
-            waiting.popleft().run()
+            waiting.pop(0).run()
         if waiting:
             _side_by_side(waiting)
+
+
+def _can_halve_threads() -> bool:
+    """Only OpenMP has a number for each thread. If it has bound this one to a core, both lanes would run there."""
+    threads = torch.get_num_threads()
+    return threads % 2 == 0 and torch.backends.openmp.is_available() and (os.process_cpu_count() or 1) >= threads
 
 
 def _share_evenly(passes: Sequence[Pass]) -> bool:
@@ -61,21 +66,17 @@ def _share_evenly(passes: Sequence[Pass]) -> bool:
     return longer - shorter <= _MOST_IDLE * longer
 
 
-def _side_by_side(waiting: deque[Pass]) -> None:
+def _side_by_side(waiting: list[Pass]) -> None:
     """This thread is one of the lanes, since the allocator keeps freed memory apart for each thread."""
     threads, is_inference = torch.get_num_threads(), torch.is_inference_mode_enabled()
-
-    def take() -> Pass | None:
-        with suppress(IndexError):
-            return waiting.popleft()
-        return None
+    shared = iter(waiting)
 
     def lane() -> None:
         torch.get_num_threads()  # A thread's first call takes on the process's setting, which would undo the next.
         torch.set_num_threads(threads // 2)
         try:
             with torch.inference_mode(is_inference), torch.no_grad():
-                while each := take():
+                for each in shared:
                     each.run()
         finally:
             waiting.clear()  # After an error or an interruption, the other lane stops too.
