@@ -4,15 +4,15 @@ import pytest
 import torch
 
 from circuitcheck.engine import products as module
-from circuitcheck.engine.products import gelu_of_product, lay_out, product, products
+from circuitcheck.engine.products import Lead, gelu_of_product, lay_out, product, products
 from circuitcheck.engine.tensors import distance, margins, matches
 
 
-@pytest.fixture(params=[False, True], ids=["default", "oneDNN"], autouse=True)
+@pytest.fixture(params=Lead, autouse=True)
 def routine(request, monkeypatch):
-    if request.param and not torch.backends.mkldnn.is_available():
+    if request.param is not Lead.NOWHERE and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(module, "onednn_leads", lambda: request.param)
+    monkeypatch.setattr(module, "onednn_lead", lambda: request.param)
     torch.manual_seed(0)
 
 
@@ -24,6 +24,22 @@ def test_values_and_gradients(layout, copied):
     assert matches(found.detach(), (x.detach().double() @ weight.double().T + bias).float())
     (gradient,) = torch.autograd.grad(found, x, back := torch.randn_like(found))
     assert matches(gradient, (back.double() @ weight.double()).float())
+
+
+@pytest.mark.parametrize(
+    ("rows", "weight", "is_flat"),
+    [
+        (160, lambda: torch.ones(256, 256), True),
+        (161, lambda: torch.ones(256, 256), False),
+        (161, lambda: torch.ones(2**14, 256), True),
+        (160, lambda: torch.ones(256, 256).T, False),
+    ],
+)
+def test_which_routine_serves(rows, weight, is_flat):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as calls:
+        product(torch.ones(1, rows, 256), weight())
+    expected = {Lead.NOWHERE: False, Lead.ON_FLAT_PRODUCTS: is_flat, Lead.EVERYWHERE: True}[module.onednn_lead()]
+    assert any(call.name == "mkldnn::_linear_pointwise" for call in calls.events()) == expected
 
 
 @pytest.mark.parametrize("gradients", [False, True])
