@@ -66,14 +66,15 @@ def resampled(sizes: tuple[int, ...], seed: int, width: int = 0) -> Iterator[lis
         # Each product reads the whole table, so a wide one gets many resamples too, as far as memory allows.
         within = max(_CELLS_AT_ONCE // max(width, 1), min(_MOST_CELLS // max(width, 1), 256), 1)
         for at in range(0, len(weights[0]), within):
-            yield [stratum[at : at + within] for stratum in weights]
+            yield [stratum[at : at + within].astype(float) for stratum in weights]
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=256)
 def _draw(sizes: tuple[int, ...], seed: int, start: int, count: int) -> list[np.ndarray]:
+    """In bytes, so that many fit in the cache. The chance that a unit is drawn 256 times is below 1e-500."""
     generator = np.random.default_rng([seed, start])
     drawn = [generator.integers(size, size=(count, size)) + size * np.arange(count)[:, None] for size in sizes]
-    return [np.bincount(units.ravel(), minlength=units.size).reshape(units.shape).astype(float) for units in drawn]
+    return [np.bincount(units.ravel(), minlength=units.size).reshape(units.shape).astype(np.uint8) for units in drawn]
 
 
 def _strata(samples: Sequence[Sample]) -> tuple[list[Sample], list[int], tuple[int, ...]]:
