@@ -115,8 +115,10 @@ def test_circuits_of_edges_do_not_write_in_each_others_room(tiny_folder, mixed, 
         edits = [way(circuit, "corrupt") for circuit in circuits for way in (cc.only, cc.ablate)]
         return measure_each(model, mixed, "logit", edits)
 
-    seen, final_state = set(), edges._Pass.final_state
-    monkeypatch.setattr(edges._Pass, "final_state", lambda self: seen.add(torch.get_num_threads()) or final_state(self))
+    seen, final_state = set(), edges._Rewired.final_state
+    monkeypatch.setattr(
+        edges._Rewired, "final_state", lambda self: seen.add(torch.get_num_threads()) or final_state(self)
+    )
     in_lanes = measured()
     assert 1 in seen
     torch.set_num_threads(1)

@@ -104,7 +104,7 @@ def rewired_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mea
         room, shape = rooms.pop(), (writers, len(batch.rows.positions), width)
         if len(room) < (size := math.prod(shape)):
             room = room.new_empty(size + size // 8)
-        states[some, index] = _Pass(batch, wirings[index], room[:size].view(shape)).final_state()
+        states[some, index] = _Rewired(batch, wirings[index], room[:size].view(shape)).final_state()
         rooms.append(room)
 
     # A lone circuit of n edges runs about √n heads and MLPs. With edges ablated, all of them run.
@@ -112,7 +112,7 @@ def rewired_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mea
     for some in space.batches([case.tokens for case in cases], costs):
         batch = Batch.of(space, cases[some], job, means, sites)
         lanes.add([Pass(partial(carry_out, batch, some, index), length) for index, length in enumerate(lengths)])
-        lanes.finish()
+        lanes.finish()  # A batch grows as its passes read it, so two are never held at once.
     return states
 
 
@@ -122,7 +122,7 @@ def by_head(layer: Layer, z: Tensor, heads: Sequence[int], out: Tensor) -> None:
     products(z, weights, heads, out)
 
 
-class _Pass:
+class _Rewired:
     def __init__(self, batch: Batch, wiring: Wiring, room: Tensor) -> None:
         self._batch, self._spares = batch, wiring.spares
         self._anatomy, self._network, graph = batch.run.anatomy, batch.run.network, batch.run.graph
