@@ -1,18 +1,20 @@
 """Our matrix products against float64, on whichever routine this machine has and on oneDNN's where that exists."""
 
+import math
+
 import pytest
 import torch
 
 from circuitcheck.engine import products as module
-from circuitcheck.engine.products import Lead, gelu_of_product, lay_out, product, products
+from circuitcheck.engine.products import gelu_of_product, lay_out, onednn_leads_from, product, products
 from circuitcheck.engine.tensors import distance, margins, matches
 
 
-@pytest.fixture(params=Lead, autouse=True)
+@pytest.fixture(params=[False, True], ids=["default", "oneDNN"], autouse=True)
 def routine(request, monkeypatch):
-    if request.param is not Lead.NOWHERE and not torch.backends.mkldnn.is_available():
+    if request.param and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(module, "onednn_lead", lambda: request.param)
+    monkeypatch.setattr(module, "onednn_leads_from", lambda: 0 if request.param else math.inf)
     torch.manual_seed(0)
 
 
@@ -26,20 +28,20 @@ def test_values_and_gradients(layout, copied):
     assert matches(gradient, (back.double() @ weight.double()).float())
 
 
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize(
-    ("rows", "weight", "is_flat"),
-    [
-        (160, lambda: torch.ones(256, 256), True),
-        (161, lambda: torch.ones(256, 256), False),
-        (161, lambda: torch.ones(2**14, 256), True),
-        (160, lambda: torch.ones(256, 256).T, False),
-    ],
+    ("maker", "vectors", "served"),
+    [("AMD", "AVX512", [3072, 32_000]), ("AMD", "AVX2", [32_000]), ("AMD", "DEFAULT", []), ("Intel", "AVX512", [])],
 )
-def test_which_routine_serves(rows, weight, is_flat):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU], acc_events=True) as calls:
-        product(torch.ones(1, rows, 256), weight())
-    expected = {Lead.NOWHERE: False, Lead.ON_FLAT_PRODUCTS: is_flat, Lead.EVERYWHERE: True}[module.onednn_lead()]
-    assert any(call.name == "mkldnn::_linear_pointwise" for call in calls.events()) == expected
+def test_which_products_go_to_onednn(maker, vectors, served, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": f"{maker} processor"})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    monkeypatch.setattr(module, "onednn_leads_from", onednn_leads_from.__wrapped__)
+    real, seen = module._by_onednn, []
+    monkeypatch.setattr(module, "_by_onednn", lambda x, weight, bias: seen.append(len(weight)) or real(x, weight, bias))
+    for outputs in (3072, 32_000):
+        assert product(torch.ones(3, 32), torch.ones(outputs, 32)).eq(32).all()
+    assert seen == served
 
 
 @pytest.mark.parametrize("gradients", [False, True])

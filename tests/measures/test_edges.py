@@ -12,7 +12,6 @@ from plain_edges import PlainEdges
 
 import circuitcheck as cc
 from circuitcheck.core.random_circuits import random_circuits
-from circuitcheck.engine.products import Lead
 from circuitcheck.measures import edges as scoring
 
 FAMILIES = [*ARCHITECTURES, "mistral", "qwen2", "qwen3", "gemma2", "gemma3"]
@@ -300,8 +299,7 @@ def test_every_way_of_attending_gives_the_same(wired, monkeypatch):
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("kind", ["gpt2", "gemma2"])
-@pytest.mark.parametrize("lead", [Lead.ON_FLAT_PRODUCTS, Lead.EVERYWHERE])
-def test_onednn_gives_the_same(tiny_folder, few, kind, lead, monkeypatch):
+def test_onednn_gives_the_same(tiny_folder, few, kind, monkeypatch):
     """Tiny models are below the sizes at which it serves."""
 
     def values():
@@ -312,6 +310,6 @@ def test_onednn_gives_the_same(tiny_folder, few, kind, lead, monkeypatch):
         return np.concatenate([each.values.ravel() for each in found])
 
     usual = values()
-    for name, value in [("_FEWEST_WEIGHTS", 0), ("_FEWEST_STEPS", 0), ("onednn_lead", lambda: lead)]:
+    for name, value in [("_FEWEST_WEIGHTS", 0), ("_FEWEST_STEPS", 0), ("onednn_leads_from", lambda: 0)]:
         monkeypatch.setattr(f"circuitcheck.engine.products.{name}", value)
     assert_close(values(), usual)

@@ -3,7 +3,6 @@
 import math
 import os
 from collections.abc import Sequence
-from enum import Enum, auto
 from functools import cache
 from typing import Any
 
@@ -14,31 +13,24 @@ from torch.nn import functional
 # Below this, setting up oneDNN's routine for a new shape costs more than it saves.
 _FEWEST_WEIGHTS = 2**16
 _FEWEST_STEPS = 2**21
-_USUAL_ROWS, _FEW_ROWS, _MANY_OUTPUTS = 1024, 160, 2**14
+_FEWEST_OUTPUTS_ON_AMD = {"AVX512": 0, "AVX2": 30_000}
+"""With AVX2, MKL keeps up on a layer's products, but takes twice as long on one as wide as a vocabulary."""
+_USUAL_ROWS = 1024
 _CACHED_FLOATS = 2**18
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 
 
-class Lead(Enum):
-    """Where oneDNN is quicker than MKL, torch's default."""
-
-    NOWHERE = auto()
-    ON_FLAT_PRODUCTS = auto()
-    """Those of few rows or very many outputs, and then only with a weight that it can read as it lies."""
-    EVERYWHERE = auto()
-
-
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, laid_out: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`. The weight gets no gradient. `laid_out` is from `lay_out`."""
-    ready = weight if laid_out is None else laid_out
-    if not _goes_to_onednn(x, ready):
+    if not _goes_to_onednn(x, weight):
         return functional.linear(x, weight, bias)
+    ready = weight if laid_out is None else laid_out
     return _Differentiable.apply(x, weight, bias, ready) if x.requires_grad else _by_onednn(x, ready, bias)
 
 
 def gelu_of_product(x: Tensor, weight: Tensor, bias: Tensor | None, laid_out: Tensor | None) -> Tensor:
-    """The tanh form of GELU. With AVX-512, oneDNN takes it before the product has left the CPU's cache."""
-    if onednn_lead() is Lead.EVERYWHERE and _goes_to_onednn(x, weight) and not x.requires_grad:
+    """The tanh form of GELU. oneDNN takes it before the product has left the CPU's cache."""
+    if _goes_to_onednn(x, weight) and not x.requires_grad:
         return _by_onednn(x, weight if laid_out is None else laid_out, bias, ("gelu", [], "tanh"))
     x = product(x, weight, bias, laid_out)
     if x.requires_grad or not x.is_cpu or x.dtype != torch.float32:
@@ -53,8 +45,7 @@ def gelu_of_product(x: Tensor, weight: Tensor, bias: Tensor | None, laid_out: Te
 
 def products(x: Tensor, weights: Tensor, which: Sequence[int], out: Tensor | None = None) -> Tensor:
     """[i, row, out]: each `x[i] @ weights[which[i]].T`, as for heads that have an input of their own."""
-    is_large = weights[0].numel() * x.shape[1] >= _FEWEST_STEPS
-    if onednn_lead() is Lead.EVERYWHERE and suits_onednn(weights) and is_large:
+    if suits_onednn(weights) and weights[0].numel() * x.shape[1] >= _FEWEST_STEPS:
         each = [_by_onednn(own, weights[index], None) for own, index in zip(x, which, strict=True)]
         return torch.stack(each, out=out)
     if list(which) != list(range(len(weights))):
@@ -68,30 +59,27 @@ def lay_out(weight: Tensor) -> Tensor | None:
 
 
 @cache
-def onednn_lead() -> Lead:
-    """MKL keeps its best routines for Intel's processors. A rule, as timing varies by run."""
+def onednn_leads_from() -> float:
+    """In outputs. MKL, torch's default, keeps its best routines for Intel. A rule, as timing varies by run."""
     name = torch.cpu.get_capabilities().get("cpu_name", "")
     has_routine = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    on_amd = {"AVX512": Lead.EVERYWHERE, "AVX2": Lead.ON_FLAT_PRODUCTS}.get(torch.backends.cpu.get_cpu_capability())
-    return on_amd if on_amd and has_routine and name.startswith("AMD") else Lead.NOWHERE
+    fewest = _FEWEST_OUTPUTS_ON_AMD.get(torch.backends.cpu.get_cpu_capability(), math.inf)
+    return fewest if has_routine and name.startswith("AMD") else math.inf
 
 
-if onednn_lead() is not Lead.NOWHERE:
+if onednn_leads_from() < math.inf:
     # oneDNN and torch each keep the code for their last 1,024 shapes, up to 500 MB. A pass needs far fewer.
     for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(_name, "128")
 
 
 def suits_onednn(weight: Tensor) -> bool:
-    fits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _FEWEST_WEIGHTS
-    return fits and onednn_lead() is not Lead.NOWHERE
+    is_large = weight.numel() >= _FEWEST_WEIGHTS and weight.shape[-2] >= onednn_leads_from()
+    return is_large and weight.is_cpu and weight.dtype == torch.float32
 
 
 def _goes_to_onednn(x: Tensor, weight: Tensor) -> bool:
-    if not (suits_onednn(weight) and x.dtype == weight.dtype and x.numel() > 0):
-        return False
-    is_flat = math.prod(x.shape[:-1]) <= _FEW_ROWS or weight.shape[0] >= _MANY_OUTPUTS
-    return onednn_lead() is Lead.EVERYWHERE or (is_flat and (weight.is_mkldnn or weight.is_contiguous()))
+    return suits_onednn(weight) and x.dtype == weight.dtype and x.numel() > 0
 
 
 def _dense(weight: Tensor) -> Tensor:
