@@ -19,11 +19,11 @@ from circuitcheck.engine.packed.forward import forward
 from circuitcheck.engine.packed.network import Layer
 from circuitcheck.engine.packed.run import PackedRun
 from circuitcheck.engine.products import products
-from circuitcheck.engine.run import Workspace
+from circuitcheck.engine.run import Workspace, split_evenly
 from circuitcheck.engine.tensors import per_head, widened
 
 Objective = Callable[[Tensor, Tensor, Sequence[Case]], Tensor]
-"""From a run's last states and the clean run's, both [case, 1, d_model], to each case's metric."""
+"""From some runs' last states, [case, run, d_model], and the clean run's, [case, 1, d_model], to their metrics."""
 
 _SAVED_PER_ROW = 4096
 """Layers × d_model. The backward pass keeps every layer's activations, so past this a batch has fewer rows."""
@@ -40,8 +40,9 @@ def edge_effects(
     for some in space.batches([case.tokens for case in cases], costs):
         batch = Batch.of(space, cases[some], job, Means(), {anatomy.state}, share=False)
         gradients = _Gradients(batch)
-        for fraction in fractions:
-            gradients.add(fraction, objective, cases[some])
+        # Products of few rows are slow, so a small batch takes several fractions in one pass.
+        for together in split_evenly([1] * len(fractions), max(space.rows // sum(costs[some]), 1)):
+            gradients.add(fractions[together], objective, cases[some])
         changes = _changes(batch)
         case_of = anatomy.indices(np.repeat(np.arange(len(sizes[some])), sizes[some]))
         effects, reader = [], 0
@@ -94,7 +95,7 @@ class _Gradients:
         self._others: dict[Site, Tensor] = {}
         """At the MLPs' inputs and the final stream, each of which has one reader."""
 
-    def add(self, fraction: float, objective: Objective, cases: Sequence[Case]) -> None:
+    def add(self, fractions: Sequence[float], objective: Objective, cases: Sequence[Case]) -> None:
         batch, network, seen = self._batch, self._network, {}
         unedited, end = batch.fills.unedited, ("resid", len(network.layers))
 
@@ -103,11 +104,12 @@ class _Gradients:
                 seen[site] = value = value.view_as(value)  # Its own node, so that its gradient is this reader's alone.
             return value
 
-        x = unedited(("resid", 0)) - (1 - fraction) * (unedited(("input", 0)) - batch.replacement(("input", 0)))
+        clean_input, gap = unedited(("resid", 0)), unedited(("input", 0)) - batch.replacement(("input", 0))
+        x = torch.cat([clean_input - (1 - fraction) * gap for fraction in fractions])
         with torch.enable_grad():
             final = forward(network, replace(batch.rows, last=None), x.requires_grad_(), tap)
             states, clean = (
-                each[0, batch.rows.last, None]
+                each[:, batch.rows.last].transpose(0, 1)
                 for each in (network.final_norm(final), unedited(batch.run.anatomy.state))
             )
             sites = [site for site in seen if site[0] != "resid" or site == end]
@@ -115,18 +117,18 @@ class _Gradients:
         gradients = dict(zip(sites, found, strict=True))
 
         for site in (site for site in sites if site[0] not in HEAD_INPUTS):
-            self._others[site] = self._others.get(site, 0) + gradients[site][0]
+            self._others[site] = self._others.get(site, 0) + gradients[site].sum(0)
         for index, (layer, into) in enumerate(zip(network.layers, self._heads, strict=True)):
             values, gradient = (
-                torch.cat([table[kind, index][0] for kind in HEAD_INPUTS], -1).unflatten(-1, (-1, layer.d_head))
+                torch.cat([table[kind, index] for kind in HEAD_INPUTS], -1).unflatten(-1, (-1, layer.d_head))
                 for table in (seen, gradients)
             )
-            resid, norm = seen["resid", index][0], layer.attention_norm
-            scale = norm.scale(resid).to(resid)[:, None]
+            resid, norm = seen["resid", index], layer.attention_norm
+            scale = norm.scale(resid).to(resid)[..., None]
             scaled = gradient / scale[..., None]
-            into.scaled = into.scaled + scaled
-            into.along.append(((values - self._constants(layer)) * scaled).sum(-1) / resid.shape[-1])
-            into.normalised.append(norm.centred(resid) / scale)
+            into.scaled = into.scaled + scaled.sum(0)
+            into.along.extend(((values - self._constants(layer)) * scaled).sum(-1) / resid.shape[-1])
+            into.normalised.extend(norm.centred(resid) / scale)
 
     def by_reader(self) -> Iterator[Tensor]:
         """[row, reader, d_model], in the graph's order, for readers that have the same writers."""
