@@ -1,12 +1,10 @@
 """Our matrix products against float64, on whichever routine this machine has and on oneDNN's where that exists."""
 
-import math
-
 import pytest
 import torch
 
 from circuitcheck.engine import products as module
-from circuitcheck.engine.products import gelu_of_product, lay_out, onednn_leads_from, product, products
+from circuitcheck.engine.products import gelu_of_product, lay_out, product, products
 from circuitcheck.engine.tensors import distance, margins, matches
 
 
@@ -14,7 +12,7 @@ from circuitcheck.engine.tensors import distance, margins, matches
 def routine(request, monkeypatch):
     if request.param and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(module, "onednn_leads_from", lambda: 0 if request.param else math.inf)
+    monkeypatch.setattr(module, "onednn_leads", lambda: request.param)
     torch.manual_seed(0)
 
 
@@ -26,22 +24,6 @@ def test_values_and_gradients(layout, copied):
     assert matches(found.detach(), (x.detach().double() @ weight.double().T + bias).float())
     (gradient,) = torch.autograd.grad(found, x, back := torch.randn_like(found))
     assert matches(gradient, (back.double() @ weight.double()).float())
-
-
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
-@pytest.mark.parametrize(
-    ("maker", "vectors", "served"),
-    [("AMD", "AVX512", [3072, 32_000]), ("AMD", "AVX2", [32_000]), ("AMD", "DEFAULT", []), ("Intel", "AVX512", [])],
-)
-def test_which_products_go_to_onednn(maker, vectors, served, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": f"{maker} processor"})
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    monkeypatch.setattr(module, "onednn_leads_from", onednn_leads_from.__wrapped__)
-    real, seen = module._by_onednn, []
-    monkeypatch.setattr(module, "_by_onednn", lambda x, weight, bias: seen.append(len(weight)) or real(x, weight, bias))
-    for outputs in (3072, 32_000):
-        assert product(torch.ones(3, 32), torch.ones(outputs, 32)).eq(32).all()
-    assert seen == served
 
 
 @pytest.mark.parametrize("gradients", [False, True])

@@ -16,7 +16,7 @@ from circuitcheck.engine.packed import forward
 from circuitcheck.engine.packed.pairs import Pairs
 from circuitcheck.engine.packed.tiles import Tiles
 from circuitcheck.engine.packed.tree import Tree, elsewhere
-from circuitcheck.engine.products import onednn_leads_from
+from circuitcheck.engine.products import onednn_leads
 from circuitcheck.measures.predictions import measure_each
 
 HEADS = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
@@ -148,7 +148,7 @@ def test_torchs_notice_about_sparse_tensors_does_not_reach_the_user():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
 
 
-@pytest.mark.skipif(sys.platform != "linux" or onednn_leads_from() > 0, reason="oneDNN serves no layer here")
+@pytest.mark.skipif(sys.platform != "linux" or not onednn_leads(), reason="oneDNN does not serve here")
 def test_memory_does_not_grow_with_the_number_of_batch_sizes():
     code = """
 import psutil, torch

@@ -13,8 +13,6 @@ from torch.nn import functional
 # Below this, setting up oneDNN's routine for a new shape costs more than it saves.
 _FEWEST_WEIGHTS = 2**16
 _FEWEST_STEPS = 2**21
-_FEWEST_OUTPUTS_ON_AMD = {"AVX512": 0, "AVX2": 30_000}
-"""With AVX2, MKL keeps up on a layer's products, but takes twice as long on one as wide as a vocabulary."""
 _USUAL_ROWS = 1024
 _CACHED_FLOATS = 2**18
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
@@ -59,23 +57,21 @@ def lay_out(weight: Tensor) -> Tensor | None:
 
 
 @cache
-def onednn_leads_from() -> float:
-    """In outputs. MKL, torch's default, keeps its best routines for Intel. A rule, as timing varies by run."""
+def onednn_leads() -> bool:
+    """MKL, torch's default, keeps its AVX-512 routines for Intel's processors. A rule, as timing varies by run."""
     name = torch.cpu.get_capabilities().get("cpu_name", "")
     has_routine = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    fewest = _FEWEST_OUTPUTS_ON_AMD.get(torch.backends.cpu.get_cpu_capability(), math.inf)
-    return fewest if has_routine and name.startswith("AMD") else math.inf
+    return has_routine and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
-if onednn_leads_from() < math.inf:
+if onednn_leads():
     # oneDNN and torch each keep the code for their last 1,024 shapes, up to 500 MB. A pass needs far fewer.
     for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
         os.environ.setdefault(_name, "128")
 
 
 def suits_onednn(weight: Tensor) -> bool:
-    is_large = weight.numel() >= _FEWEST_WEIGHTS and weight.shape[-2] >= onednn_leads_from()
-    return is_large and weight.is_cpu and weight.dtype == torch.float32
+    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _FEWEST_WEIGHTS and onednn_leads()
 
 
 def _goes_to_onednn(x: Tensor, weight: Tensor) -> bool:
@@ -100,4 +96,4 @@ class _Differentiable(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
-        return product(gradient, context.weight.T), None, None, None
+        return _by_onednn(gradient, context.weight.T, None), None, None, None
