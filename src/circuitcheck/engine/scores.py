@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from circuitcheck.engine.anatomy import Anatomy
 from circuitcheck.engine.jobs import Case
@@ -53,12 +52,12 @@ def logit_difference(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) ->
 
 def probabilities(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor:
     """[case, variant, 2]: of the correct answers, and of the incorrect ones."""
-    every = functional.softmax(anatomy.unembedding.logits(states), -1)
+    logs = _log_softmax(anatomy, states)
 
     def side(sets: Sequence[Tokens]) -> Tensor:
         tokens, padding = _padded(anatomy, sets)
-        chosen = every.gather(-1, tokens[:, None].expand(-1, states.shape[1], -1))
-        return (chosen * padding.exp()[:, None]).sum(-1)
+        chosen = logs.gather(-1, tokens[:, None].expand(-1, states.shape[1], -1))
+        return (chosen + padding[:, None]).exp().sum(-1)
 
     correct, incorrect = zip(*(case.answers for case in cases), strict=True)
     return torch.stack([side(correct), side(incorrect)], -1)
@@ -73,12 +72,12 @@ def top_token(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor
 def log_probabilities(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor:
     """[case, variant, token]: of each correct token. Every case has as many."""
     tokens = anatomy.indices([case.answers.correct for case in cases])[:, None].expand(-1, states.shape[1], -1)
-    return anatomy.unembedding.logits(states).log_softmax(-1).gather(-1, tokens)
+    return _log_softmax(anatomy, states).gather(-1, tokens)
 
 
 def divergence(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tensor:
     """KL(first ‖ variant), for each variant after the first."""
-    logs = anatomy.unembedding.logits(states).log_softmax(-1)
+    logs = _log_softmax(anatomy, states)
     # Each term of this form is at least zero, so a small divergence is not lost among large terms that cancel.
     first, gaps = logs[:, :1].exp(), logs[:, 1:] - logs[:, :1]
     return (torch.where(gaps < 1, first * gaps.expm1(), logs[:, 1:].exp() - first) - first * gaps).sum(-1).clamp(min=0)
@@ -101,6 +100,13 @@ SCORES: dict[str, Score] = {
     "kl": divergence,
     "top": top_token,
 }
+
+
+def _log_softmax(anatomy: Anatomy, states: Tensor) -> Tensor:
+    """On a CPU, torch's own loses a vocabulary's smallest terms, which raises every probability. `sum` does not."""
+    logits = anatomy.unembedding.logits(states)
+    shifted = logits - logits.detach().amax(-1, keepdim=True)
+    return shifted - shifted.exp().sum(-1, keepdim=True).log()
 
 
 def _padded(anatomy: Anatomy, sets: Sequence[Tokens]) -> tuple[Tensor, Tensor]:
