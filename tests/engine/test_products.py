@@ -1,11 +1,17 @@
 """Our matrix products against float64, on whichever routine this machine has and on oneDNN's where that exists."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 
 from circuitcheck.engine import products as module
+from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.products import gelu_of_product, lay_out, product, products
+from circuitcheck.engine.scores import log_probabilities
 from circuitcheck.engine.tensors import distance, margins, matches
+from circuitcheck.engine.weights import Unembedding
+from circuitcheck.prompts.tokens import Answers
 
 
 @pytest.fixture(params=[False, True], ids=["default", "oneDNN"], autouse=True)
@@ -34,6 +40,21 @@ def test_gelu(scale, gradients):
     found = gelu_of_product(x, weight, bias, lay_out(weight))
     assert found.requires_grad == gradients
     assert distance(found.detach(), exact) < 2e-6
+
+
+@pytest.mark.parametrize("cap", [None, 100.0])
+def test_many_unlikely_words_all_count_against_a_likely_one(tiny, cap):
+    """Each is under half the last bit of the likely one, so a running sum that holds that one would lose them."""
+    weight, bias = torch.randn(50_000, 8) / 100, torch.full((50_000,), -17.5)
+    bias[0] = 0
+    anatomy = replace(tiny.anatomy, unembedding=Unembedding(weight, bias, cap=cap))
+    states = torch.randn(1, 3, 8, requires_grad=True)
+    found = log_probabilities(anatomy, states, [Case((0,), (), Answers((0, 1), ()))])
+
+    logits = states.double() @ weight.double().T + bias
+    exact = (logits if cap is None else (logits / cap).tanh() * cap).log_softmax(-1)[..., :2]
+    assert (found - exact)[..., 0].abs().max() < 2e-6
+    assert matches(*(torch.autograd.grad(each.sum(), states)[0] for each in (found, exact)))
 
 
 @pytest.mark.parametrize("which", [[0, 1, 2], [2, 2, 0]])

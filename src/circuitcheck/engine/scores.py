@@ -105,8 +105,8 @@ SCORES: dict[str, Score] = {
 def _log_softmax(anatomy: Anatomy, states: Tensor) -> Tensor:
     """On a CPU, torch's own loses a vocabulary's smallest terms, which raises every probability. `sum` does not."""
     logits = anatomy.unembedding.logits(states)
-    shifted = logits - logits.detach().amax(-1, keepdim=True)
-    return shifted - shifted.exp().sum(-1, keepdim=True).log()
+    logits = logits - logits.detach().amax(-1, keepdim=True)
+    return logits.sub_(logits.exp().sum(-1, keepdim=True).log())
 
 
 def _padded(anatomy: Anatomy, sets: Sequence[Tokens]) -> tuple[Tensor, Tensor]:

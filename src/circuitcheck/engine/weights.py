@@ -11,10 +11,10 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
-from circuitcheck.engine.products import gelu_of_product, lay_out, product, products
+from circuitcheck.engine.products import gelu_of_product, lay_out, product, products, suits_onednn
 from circuitcheck.engine.tensors import capped, matches, widened
 
-_WIDENED_ROWS = 8192
+_WORDS_AT_ONCE = 2048
 _EPS_NAMES = ("eps", "variance_epsilon", "epsilon", "norm_eps")
 
 
@@ -81,11 +81,12 @@ class Unembedding(Linear):
     cap: float | None = None
 
     def logits(self, states: Tensor) -> Tensor:
-        """In float32 at least. Weights of half precision are widened a few rows at a time."""
-        if self.weight.element_size() > 2:
+        """In float32 at least. Some words at a time if they must be widened, or go to MKL, which is slow on so many."""
+        weight = self.weight
+        if weight.element_size() > 2 and (suits_onednn(weight) or not weight.is_cpu):
             return self.finish(self(states))
-        found = torch.cat([states.float() @ rows.float().T for rows in self.weight.split(_WIDENED_ROWS)], -1)
-        return self.finish(found if self.bias is None else found + self.bias)
+        found = torch.cat([widened(states) @ widened(words).T for words in weight.split(_WORDS_AT_ONCE)], -1)
+        return self.finish(found if self.bias is None else found.add_(self.bias))
 
     def finish(self, products: Tensor) -> Tensor:
         return capped(products if self.scale == 1 else products * self.scale, self.cap)
