@@ -104,8 +104,8 @@ class _Gradients:
                 seen[site] = value = value.view_as(value)  # Its own node, so that its gradient is this reader's alone.
             return value
 
-        clean_input, gap = unedited(("resid", 0)), unedited(("input", 0)) - batch.replacement(("input", 0))
-        x = torch.cat([clean_input - (1 - fraction) * gap for fraction in fractions])
+        first_stream, gap = unedited(("resid", 0)), unedited(("input", 0)) - batch.replacement(("input", 0))
+        x = torch.cat([first_stream - (1 - fraction) * gap for fraction in fractions])
         with torch.enable_grad():
             final = forward(network, replace(batch.rows, last=None), x.requires_grad_(), tap)
             states, clean = (
