@@ -45,7 +45,7 @@ def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Stud
             pull = factors @ np.vstack([sample.sums.T, sample.counts])
             pulls[at] = pulls[at] + pull if at in pulls else pull
         variance = sum(
-            np.einsum("ru,ru,ru->r", weights[at], pull, pull) * sizes[at] / (sizes[at] - 1)
+            np.vecdot(weights[at], np.square(pull, out=pull)) * sizes[at] / (sizes[at] - 1)
             for at, pull in pulls.items()
         )
         return values, np.sqrt(np.asarray(variance))
