@@ -11,10 +11,12 @@ from helpers import ARCHITECTURES, assert_close
 import circuitcheck as cc
 from circuitcheck.engine import devices, edited, readings
 from circuitcheck.engine.fills import Means
+from circuitcheck.engine.means import pool_means
 from circuitcheck.engine.packed.edge_gradients import edge_effects
 from circuitcheck.engine.packed.edges import rewired_states
 from circuitcheck.engine.run import Workspace
 from circuitcheck.engine.scores import SCORES, objective
+from circuitcheck.engine.store import Kept
 from circuitcheck.engine.tensors import map_tensors, tensors_in
 from circuitcheck.measures.queries import query
 
@@ -85,7 +87,7 @@ def test_the_engine_never_reads_from_the_device(tiny, mixed, edit):
     space = Workspace(map_tensors(tiny._runs.packed, lambda tensor: tensor.to("meta")), 64)
     asked = query(tiny, mixed, [edit] * 2)
     cases, job = asked.cases, asked.job
-    means = edited.pool_means(space, job.pools, job.sites("mean")) if job.pools else Means()
+    means = pool_means(space, job.pools, job.sites("mean"), Kept(0))
     states = edited.edited_states(space, cases, job, means)
     assert {score(space.run.anatomy, states, cases).shape[:2] for score in SCORES.values()} == {(10, 2), (10, 1)}
     assert readings.survey(space, cases).written.shape == (10, 3, 4)

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import circuitcheck as cc
-from circuitcheck.engine import devices
+from circuitcheck.engine import devices, means, schedule
 from circuitcheck.engine.hooked.run import HookedRun
 from circuitcheck.engine.packed import memory, unedited
 from circuitcheck.engine.packed.network import Layer
@@ -92,6 +92,26 @@ def test_a_grid_runs_each_prompt_unedited_once(tiny_folder, mixed, layers_run):
     sequences += [tokens for bos in (True, False) for tokens in model.tokeniser.corrupted(mixed.with_bos(bos))]
     prefixes = {tokens[:end] for tokens in sequences for end in range(1, len(tokens) + 1)}
     assert 0 < sum(layers_run) <= len(prefixes) * model.n_layers
+
+
+@pytest.mark.parametrize("run", ["packed", "hooked"])
+def test_a_pool_is_averaged_once_however_it_is_asked_for(tiny_folder, tiny, run, monkeypatch):
+    rows = [
+        {"prompt": f"{name} {rest}", "corrupted": f"Tom {rest}", "correct": "she", "incorrect": "he"}
+        for name in ("Ann", "Mary")
+        for rest in ("saw", "saw Tom", "saw the dog", "saw the dog so")
+    ]
+    prompts, edits = cc.load_prompts(rows), [cc.ablate(heads, "mean") for heads in ("L1H1", "L0H2 L1H0", "L0H3")]
+    expected = [cc.logit_diff(tiny, prompts, edit) for edit in edits]
+
+    model = cc.load_model(tiny_folder("gpt2"), device="cpu", run=run)
+    monkeypatch.setitem(schedule._PIECE, "cpu", 50)  # So that pools straddle pieces.
+    with mock.patch.object(means, "_averaged", wraps=means._averaged) as averaged:
+        for edit, values in zip(edits, expected, strict=True):
+            assert_close(cc.logit_diff(model, prompts, edit), values, 1e-5)
+    done = [(pool, site) for (_, pools, sites), _ in averaged.call_args_list for pool in pools for site in sites]
+    assert averaged.call_count > len(edits)
+    assert len(done) == len(set(done))
 
 
 @pytest.mark.parametrize("during", ["the pass", "making room"])

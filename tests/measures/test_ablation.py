@@ -11,9 +11,10 @@ from oracle import name, setting
 
 import circuitcheck as cc
 from circuitcheck.core.parts import Part
-from circuitcheck.engine.edited import pool_means
 from circuitcheck.engine.jobs import Member
+from circuitcheck.engine.means import pool_means
 from circuitcheck.engine.run import Workspace
+from circuitcheck.engine.store import Kept
 
 HEADS = [(layer, "z", head) for layer in range(3) for head in range(4)]
 MLPS = [(layer, "mlp", 0) for layer in range(3)]
@@ -310,5 +311,5 @@ def test_a_mean_is_summed_in_float32():
     own.model.layers[2].mlp.down_proj.bias.data[:] = 9000
     half = cc.load_model(own, tokenizer=tiny_tokenizer(), precision="float16")
     pool = tuple(Member((0, token), (0, 1), 1 / 40) for token in range(40))
-    means = pool_means(Workspace(half._runs.packed, 64), {"all": pool}, {("mlp", 2)})
+    means = pool_means(Workspace(half._runs.packed, 64), {"all": pool}, {("mlp", 2)}, Kept(0))
     assert means.tables["mlp", 2].float().numpy() == pytest.approx(9000, abs=16)

@@ -1,19 +1,15 @@
 """Running a job: record the unedited pass, then run again from each plan's first edited layer."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import accumulate
 
-import numpy as np
-import torch
 from torch import Tensor
 
 from circuitcheck.engine.edits import Editor, Plan
 from circuitcheck.engine.fills import Fills, Means, sources_of
-from circuitcheck.engine.jobs import Case, Job, Placement, Pool, Site
+from circuitcheck.engine.jobs import Case, Job, Placement
 from circuitcheck.engine.lanes import Lanes, Pass
 from circuitcheck.engine.run import Rerun, Run, Workspace, split_evenly
-from circuitcheck.engine.tensors import widened
 
 Slots = frozenset[int]
 
@@ -97,24 +93,3 @@ def _with_only(case: Case, slots: Slots) -> Case:
     return case._replace(
         placements=tuple(each if at in slots else Placement(()) for at, each in enumerate(case.placements))
     )
-
-
-def pool_means(space: Workspace, pools: Mapping[str, Pool], sites: set[Site]) -> Means:
-    run, anatomy = space.run, space.run.anatomy
-    *firsts, count = accumulate((len(pool[0].positions) for pool in pools.values()), initial=0)
-    starts = dict(zip(pools, firsts, strict=True))
-    members = sorted((member, starts[key]) for key, pool in pools.items() for member in pool)
-    members.sort(key=lambda each: run.bucket(each[0].tokens))
-    sums = {site: widened(anatomy.zeros(count, anatomy.widths[site])) for site in sites}
-
-    sequences, sizes = [member.tokens for member, _ in members], [len(member.positions) for member, _ in members]
-    for batch in Workspace(run, space.rows).batches(sequences, [size / 4 for size in sizes]):
-        found, some = run.record(sequences[batch], sites), members[batch]
-        rows = [np.take(path, member.positions) for path, (member, _) in zip(found.paths, some, strict=True)]
-        sources = anatomy.indices(np.concatenate(rows))
-        targets = anatomy.indices(np.concatenate([start + np.arange(len(member.positions)) for member, start in some]))
-        shares = np.repeat([member.weight for member, _ in some], sizes[batch])
-        weights = torch.from_numpy(shares)[:, None].to(next(iter(sums.values())), non_blocking=True)
-        for site, total in sums.items():
-            total.index_add_(0, targets, found.values[site][0, sources] * weights)
-    return Means({site: total.to(anatomy.dtype)[None] for site, total in sums.items()}, starts)

@@ -12,8 +12,8 @@ from torch import Tensor
 from circuitcheck.core.origins import Origin
 from circuitcheck.core.parts import Part
 from circuitcheck.engine import edited, readings
-from circuitcheck.engine.fills import Means
 from circuitcheck.engine.jobs import Case, Job
+from circuitcheck.engine.means import pool_means
 from circuitcheck.engine.packed.edge_gradients import edge_effects
 from circuitcheck.engine.packed.edges import rewired_states
 from circuitcheck.engine.run import Workspace
@@ -117,9 +117,7 @@ class Executor:
     def _edited_states(self, job: Job, space: Workspace, cases: Sequence[Case]) -> Tensor:
         def compute() -> Tensor:
             pools = {key: job.pools[key] for key in sorted({key for case in cases for key in case.pools})}
-            sites = job.sites("mean")
-            average = partial(edited.pool_means, space, pools, sites)
-            means = self.scheduler.kept.once((*pools, sorted(sites)), average) if pools else Means()
+            means = pool_means(space, pools, sorted(job.sites("mean")), self.scheduler.kept)
             return (rewired_states if job.writers else edited.edited_states)(space, cases, job, means)
 
         key = ([(case.tokens, case.placements) for case in cases], job.variants, job.fills)

@@ -19,10 +19,6 @@ class Means:
     """[1, mean, width], pool after pool."""
     starts: dict[str, int] = field(default_factory=dict)
 
-    @property
-    def nbytes(self) -> int:
-        return sum(table.nbytes for table in self.tables.values())
-
 
 def sources_of(case: Case, paths: Mapping[Tokens, list[int]], means: Means) -> list[tuple[int, ...]]:
     """For each position: its own recorded row, then for each slot its value's row there or among the means."""

@@ -33,6 +33,9 @@ class Kept:
         self._results: LRUCache[str, Any] = LRUCache(limit, getsizeof=lambda result: result.nbytes)
         self.clear = self._results.clear
 
+    def get(self, key: object) -> Any | None:
+        return self._results.get(digest(key))
+
     def once[T](self, key: object, compute: Callable[[], T]) -> T:
         name = digest(key)
         if name in self._results:
