@@ -7,7 +7,7 @@ import torch
 
 from circuitcheck.engine import products as module
 from circuitcheck.engine.jobs import Case
-from circuitcheck.engine.products import gelu_of_product, lay_out, product, products
+from circuitcheck.engine.products import gelu_of_product, lay_out, onednn_leads, product, products
 from circuitcheck.engine.scores import log_probabilities
 from circuitcheck.engine.tensors import distance, margins, matches
 from circuitcheck.engine.weights import Unembedding
@@ -30,6 +30,16 @@ def test_values_and_gradients(layout, copied):
     assert matches(found.detach(), (x.detach().double() @ weight.double().T + bias).float())
     (gradient,) = torch.autograd.grad(found, x, back := torch.randn_like(found))
     assert matches(gradient, (back.double() @ weight.double()).float())
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize(
+    ("maker", "vectors", "leads"), [("AMD", "AVX512", True), ("AMD", "AVX2", False), ("Intel", "AVX512", False)]
+)
+def test_which_processors_get_onednn(maker, vectors, leads, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": f"{maker} processor"})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    assert onednn_leads.__wrapped__() == leads
 
 
 @pytest.mark.parametrize("gradients", [False, True])
