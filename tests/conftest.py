@@ -13,6 +13,7 @@ from oracle import Oracle
 from plain import Plain
 
 # Imported now because pytester forgets the modules that a run inside it imports, and some cannot be imported twice.
+import circuitcheck.engine.loading.recall
 import circuitcheck.engine.loading.steps
 import circuitcheck.plugin.publish  # noqa: F401
 from circuitcheck import interval, load_model, load_prompts

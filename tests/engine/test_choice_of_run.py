@@ -64,7 +64,7 @@ def test_a_rotary_embedding_that_depends_on_the_batch_takes_the_hooked_run(tmp_p
 def test_the_hooked_run_does_not_compute_the_layers_before_an_edit(tiny_folder, mixed):
     model, batches = cc.load_model(tiny_folder("olmo2"), device="cpu"), []
     cc.patch_heads(model, mixed.take([0]), "L2H0")
-    first_mlp = model._bridge.blocks[0].mlp.original_component
+    first_mlp = model._resident().bridge.blocks[0].mlp.original_component
     with first_mlp.register_forward_hook(lambda module, args, output: batches.append(len(output))):
         cc.patch_heads(model, mixed.take([2]), "L2H0 L2H1 L2H2")
     assert batches == [2]  # The prompt and its twin, once.

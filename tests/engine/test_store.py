@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 
 import circuitcheck as cc
 from circuitcheck.engine import edited, schedule
-from circuitcheck.engine import model as model_module
+from circuitcheck.engine import resident as resident_module
 from circuitcheck.engine.devices import matmul_precision
 from circuitcheck.engine.store import Store, digest
 
@@ -78,8 +78,8 @@ def test_another_setting_is_computed(load, mixed, tmp_path, monkeypatch, change)
     elif change == "engine":
         copy = shutil.copytree(cc.engine.__path__[0], tmp_path / "engine")
         (copy / "packed/forward.py").write_text((copy / "packed/forward.py").read_text() + "# edited\n")
-        monkeypatch.setattr(model_module, "__file__", str(copy / "model.py"))
-        monkeypatch.setattr(model_module, "_engine_code", model_module._engine_code.__wrapped__)
+        monkeypatch.setattr(resident_module, "__file__", str(copy / "resident.py"))
+        monkeypatch.setattr(resident_module, "_engine_code", resident_module._engine_code.__wrapped__)
     elif change == "config":
         config = tmp_path / "model/config.json"
         config.write_text(config.read_text().replace("gelu_new", "relu"))
@@ -95,11 +95,12 @@ def test_another_setting_is_computed(load, mixed, tmp_path, monkeypatch, change)
 
 def test_the_device_type_is_part_of_the_key(load, monkeypatch):
     model = load()
-    on_cpu = model._identity
-    monkeypatch.setattr(model_module, "Runs", lambda *args: model._runs)
+    resident = model._resident()
+    on_cpu = resident.profile.identity
+    monkeypatch.setattr(resident_module, "Runs", lambda *args: resident.runs)
     monkeypatch.setattr(type(model.anatomy), "device", torch.device("cuda"))
-    model._examine()
-    assert model._identity != on_cpu
+    resident.examine()
+    assert resident.profile.identity != on_cpu
 
 
 @pytest.mark.parametrize("options", [{"run": "hooked"}, {"value_biases": "raw"}], ids=str)

@@ -1,6 +1,6 @@
 """Which run serves. The packed one does, but only where it has been shown to agree with the hooked one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import cycle, islice
 from typing import Any
@@ -8,7 +8,6 @@ from typing import Any
 import torch
 
 from circuitcheck.core.errors import ModelError
-from circuitcheck.core.graph import MOST_EDGES, Graph
 from circuitcheck.engine.devices import matmul_precision
 from circuitcheck.engine.hooked.bridge import Bridge
 from circuitcheck.engine.hooked.run import HookedRun
@@ -19,10 +18,25 @@ from circuitcheck.engine.packed.run import PackedRun
 from circuitcheck.engine.probing.agreement import disagreement
 from circuitcheck.engine.probing.examine import examine
 from circuitcheck.engine.probing.rounding import logit_rounding
+from circuitcheck.engine.profile import Profile
 from circuitcheck.engine.run import Run
 from circuitcheck.prompts.tokens import Tokens
 
 _COMPARED_TOKENS = 32
+
+
+def choose_run(
+    profile: Profile, cases: Sequence[Case], job: Job | None, crosses_rightly: Callable[[int], bool]
+) -> type[Run]:
+    if profile.why_hooked or (job and job.has_hooks):
+        return HookedRun
+    pooled = (member.tokens for pool in (job.pools.values() if job else ()) for member in pool)
+    longest = max(map(len, [*(tokens for case in cases for tokens in (*case.sequences, case.baseline)), *pooled]))
+    if all(crosses_rightly(window) for window in profile.untried_windows if window < longest):
+        return PackedRun
+    if job and job.writers:
+        raise ModelError("edges need the packed run, which disagrees with this model past its sliding window")
+    return HookedRun
 
 
 class Runs:
@@ -51,27 +65,10 @@ class Runs:
         with matmul_precision(device, precision):
             self.rounding = logit_rounding(self.hooked, self.packed, probe)
 
-    @property
-    def graph(self) -> Graph:
-        if self.packed is None or self.why_hooked:
-            raise ModelError(f"edges need the packed run, and this model has the hooked one, since {self.why_hooked}")
-        if len(self.packed.graph) > MOST_EDGES:
-            raise ModelError(f"this model has {len(self.packed.graph):,} edges; the limit is {MOST_EDGES:,}")
-        return self.packed.graph
+    def of(self, kind: type[Run]) -> Run:
+        return next(run for run in (self.packed, self.hooked) if isinstance(run, kind))
 
-    def choose(self, cases: Sequence[Case], job: Job | None) -> Run:
-        if self.packed is None or self.why_hooked or (job and job.has_hooks):
-            return self.hooked
-        pooled = (member.tokens for pool in (job.pools.values() if job else ()) for member in pool)
-        longest = max(map(len, [*(tokens for case in cases for tokens in (*case.sequences, case.baseline)), *pooled]))
-        windows = [window for window in self.packed.network.windows if window and len(self._probe) <= window < longest]
-        if all(map(self._crosses_rightly, windows)):
-            return self.packed
-        if job and job.writers:
-            raise ModelError("edges need the packed run, which disagrees with this model past its sliding window")
-        return self.hooked
-
-    def _crosses_rightly(self, window: int) -> bool:
+    def crosses_rightly(self, window: int) -> bool:
         """A window may be thousands of tokens long, so one that the probe does not cross is tried on first need."""
         if window not in self._agrees_past:
             assert self.packed

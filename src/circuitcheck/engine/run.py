@@ -64,8 +64,9 @@ class Run(ABC):
         """The one to serve a measurement of these. Keeping more than fits would only push out what came first."""
         return self
 
+    @staticmethod
     @abstractmethod
-    def bucket(self, tokens: Tokens) -> int:
+    def bucket(tokens: Tokens) -> int:
         """Only sequences of one bucket share a batch."""
 
     @abstractmethod

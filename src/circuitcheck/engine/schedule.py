@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.devices import batch_rows, matmul_precision
 from circuitcheck.engine.jobs import Case
+from circuitcheck.engine.profile import Profile
 from circuitcheck.engine.run import Run, Workspace, split_evenly
 from circuitcheck.engine.store import Kept, Store, digest
 from circuitcheck.engine.tensors import widened
@@ -25,10 +26,12 @@ Compute = Callable[[Workspace, Sequence[Case]], Tensor]
 
 
 class Scheduler:
-    def __init__(self, run: Run, identity: str, precision: str, store: Store, untrained: int | None = None) -> None:
-        """`identity` must change whenever the model's outputs could. `untrained` is a seed for random weights."""
-        self._run, self._untrained, self._identity = run, untrained, digest(identity, run.name, untrained)
-        self._precision, self._store = precision, store
+    def __init__(
+        self, kind: type[Run], run: Callable[[], Run], profile: Profile, store: Store, untrained: int | None = None
+    ) -> None:
+        """`run` gives the model's run of that kind. `untrained` is a seed for random weights."""
+        self._kind, self._run, self._profile, self._store, self._untrained = kind, run, profile, store, untrained
+        self._identity = digest(profile.identity, kind.name, untrained)
         self.kept = Kept(_KEPT_BYTES)
         """Passes' results, so that another metric or another claim does not repeat them."""
         self.surveys = Kept(_KEPT_BYTES)
@@ -41,9 +44,9 @@ class Scheduler:
     ) -> np.ndarray:
         """[case, ...]. `request` identifies `compute` in the store; if it is None, nothing is stored."""
         # Sorting brings like prompts together, and makes the result independent of the order they came in.
-        bucket = self._run.bucket
+        bucket = self._kind.bucket
         order = sorted(range(len(cases)), key=lambda at: (bucket(cases[at].tokens), cases[at].pools, cases[at]))
-        limit = _PIECE.get(self._run.anatomy.device.type, _PIECE["cpu"])
+        limit = _PIECE.get(torch.device(self._profile.device).type, _PIECE["cpu"])
         found, sequences = [], {case.tokens for case in cases}
         with tqdm(total=len(cases), unit="prompt", delay=2, leave=False, disable=None, file=progress) as bar:
             for some in split_evenly([len(cases[at].tokens) * max(cost, 4) for at in order], limit):
@@ -57,10 +60,10 @@ class Scheduler:
 
     @cached_property
     def _serving(self) -> Run:
-        """Random weights are drawn only if some piece is not in the store."""
+        """Weights are loaded, or random ones drawn, only if some piece is not in the store."""
         if self._untrained is None:
-            return self._run.remembering(_RECORDED_BYTES)
-        return self._run.randomised(self._untrained)
+            return self._run().remembering(_RECORDED_BYTES)
+        return self._run().randomised(self._untrained)
 
     def _fitting_memory(
         self, compute: Compute, piece: Sequence[Case], sequences: set[Tokens], advance: Callable[[int], object]
@@ -70,7 +73,7 @@ class Scheduler:
         self.rows = self.rows or batch_rows(anatomy)
         while True:
             try:
-                with torch.no_grad(), matmul_precision(anatomy.device, self._precision):
+                with torch.no_grad(), matmul_precision(anatomy.device, self._profile.precision):
                     # Some buffers hold a row for every case and variant, so the cases are halved with the batches.
                     parts = split_evenly([self._parts] * len(piece), len(piece))
                     space = Workspace(self._serving.for_all_of(sequences), self.rows, advance)

@@ -60,16 +60,16 @@ class Store:
     def get(self, key: str, compute: Callable[[], np.ndarray]) -> np.ndarray:
         if key in self._memory:
             return self._memory[key]
-        values = self._read(key)
+        values = self.read(key)
         self.counts["computed" if values is None else "reused"] += 1
         if values is None:
             values = compute()
-            self._write(key, values)
+            self.write(key, values)
         if values.nbytes <= _MEMORY_BYTES:
             self._memory[key] = values
         return values
 
-    def _read(self, key: str) -> np.ndarray | None:
+    def read(self, key: str) -> np.ndarray | None:
         if self._folder is None:
             return None
         try:
@@ -82,7 +82,7 @@ class Store:
         except Exception:  # Damage shows up as many kinds of error, and every one means "compute it again".
             return None
 
-    def _write(self, key: str, values: np.ndarray) -> None:
+    def write(self, key: str, values: np.ndarray) -> None:
         if self._folder is None or values.nbytes > self._limit * _KEPT_SHARE:
             return
         try:

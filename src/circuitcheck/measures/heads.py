@@ -25,7 +25,7 @@ def head_attribution(model: Model, prompts: PromptSet, *, scaled: bool = True) -
     `scaled=False` leaves out the division by that scale, as some papers do; the result is then not in logits.
     A norm that follows attention is held at its own scale too. On a model that caps its logits, this is before the cap.
     """
-    heads = model.anatomy.parts("z", "DLA")
+    heads = model.layout.parts("z", "DLA")
     _require_direct(model, heads, "DLA")
     _require_single_answers(model, prompts)
     executor = model.executor(plain_cases(model, prompts))
@@ -41,7 +41,7 @@ def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, t
     The shape is [prompt] for one head, [prompt, head] for several, and [prompt, layer, head] if none is named.
     """
     named = () if heads is None else checked_heads(model, heads)
-    every = model.anatomy.parts("pattern", "attention")
+    every = model.layout.parts("pattern", "attention")
     roles = role_names(to)
     executor = model.executor(plain_cases(model, prompts, roles))
     values, names = _of_heads(executor.attention(), every)
@@ -54,7 +54,7 @@ def attention(model: Model, prompts: PromptSet, heads: Names | None = None, *, t
 def attention_map(model: Model, prompts: PromptSet, head: str, index: int = 0) -> tuple[list[str], np.ndarray]:
     """One prompt's tokens, and the head's [from, to] attention among them."""
     (part,), (case,) = checked_heads(model, head), plain_cases(model, prompts.take([index]))
-    model.anatomy.require(("pattern", part.layer), "attention")
+    model.layout.require(("pattern", part.layer), "attention")
     if (length := len(case.tokens)) > _LONGEST_MAP:
         raise PromptError(f"{prompts[index].place}: {length} tokens; an attention map holds up to {_LONGEST_MAP}")
     rows, columns = np.tril_indices(length)
@@ -89,7 +89,7 @@ def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward:
         raise CircuitcheckError(f"expected one head and toward='answer' or 'source', found {head!r} and {toward!r}")
     what = "DLA" if attended else "OV effect"
     _require_direct(model, parts, f"{what} by source")
-    model.anatomy.require_values(parts[0], f"{what} by source")
+    model.layout.require_values(parts[0], f"{what} by source")
     if toward == "answer":
         _require_single_answers(model, prompts)
     executor = model.executor(plain_cases(model, prompts, source))
@@ -99,13 +99,13 @@ def _written(model: Model, prompts: PromptSet, head: str, source: Roles, toward:
 
 
 def _require_direct(model: Model, heads: Sequence[Part], what: str) -> None:
-    model.anatomy.require_zero_point(what)
+    model.layout.require_zero_point(what)
     for head in heads:
-        model.anatomy.require_path(head, what)
+        model.layout.require_path(head, what)
 
 
 def _before_cap(model: Model) -> str:
-    return ", before the soft cap" if model.anatomy.unembedding.cap else ""
+    return ", before the soft cap" if model.layout.is_capped else ""
 
 
 def _of_heads(values: np.ndarray, heads: Sequence[Part]) -> tuple[np.ndarray, tuple[str, ...]]:

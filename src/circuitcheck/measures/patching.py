@@ -54,7 +54,7 @@ def patch_heads(
     layers = model.n_layers if to is None or to == "logits" else min(part.layer for part in parse_parts(to))
     if heads is None:
         parts = [
-            part for part in model.anatomy.parts(_KINDS.get(site, site), "a sweep over heads") if part.layer < layers
+            part for part in model.layout.parts(_KINDS.get(site, site), "a sweep over heads") if part.layer < layers
         ]
     else:
         parts = list(parse_parts(heads))
@@ -67,7 +67,7 @@ def patch_mlps(
     model: Model, prompts: PromptSet, *, direction: str = "restore", at: Roles | None = None, metric: Metric = "logit"
 ) -> Measurement:
     """[prompt, layer]: the `patch_effect` of each MLP alone."""
-    mlps = model.anatomy.parts("mlp", "a sweep over MLPs")
+    mlps = model.layout.parts("mlp", "a sweep over MLPs")
     return patch_heads(model, prompts, mlps, direction=direction, at=at, metric=metric)
 
 
@@ -89,7 +89,7 @@ def trace(
         raise CircuitcheckError(f"cannot trace {site!r}; expected {', '.join(_TRACED)}")
     roles, present = (
         tuple(dict.fromkeys(role_names(at))),
-        model.anatomy.parts("z" if site == "attention" else site, "a trace"),
+        model.layout.parts("z" if site == "attention" else site, "a trace"),
     )
     parts = [Part(layer, _TRACED[site]) for layer in sorted({part.layer for part in present})]
     edits = [patch(part, direction, at=[role]) for part in parts for role in roles]
@@ -113,7 +113,7 @@ def patch_receivers(
         raise CircuitcheckError(f"unknown input {into!r}; expected q, k or v")
     senders = parse_parts(sender)
     after = max(part.layer for part in senders)
-    receivers = [part for part in model.anatomy.parts(into, "path patching") if part.layer > after]
+    receivers = [part for part in model.layout.parts(into, "path patching") if part.layer > after]
     edits = [patch(senders, direction, at=at, to=receiver) for receiver in receivers]
     return _effects(model, prompts, edits, receivers, metric, (-1, model.n_heads))
 
@@ -127,7 +127,7 @@ def screen(model: Model, prompts: PromptSet, units: str = "heads", *, at: Roles 
     kinds = {"heads": "z", "neurons": "neuron"}
     if units not in kinds:
         raise CircuitcheckError(f"cannot screen {units!r}; expected heads or neurons")
-    parts = model.anatomy.parts(kinds[units], f"a screen of {units}")
+    parts = model.layout.parts(kinds[units], f"a screen of {units}")
     model.tokeniser.answers(prompts, "a screen")
     asked = query(model, prompts, [patch(parts[0], at=at)])
     executor = model.executor(asked.cases, asked.job)

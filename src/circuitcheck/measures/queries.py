@@ -21,7 +21,7 @@ from circuitcheck.measures.sources import Placed, Source
 from circuitcheck.prompts.roles import positions
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
 from circuitcheck.prompts.twins import matches, required_twins
-lazy from circuitcheck.engine.anatomy import Anatomy
+lazy from circuitcheck.engine.layout import Layout
 lazy from circuitcheck.engine.model import Model
 
 
@@ -51,7 +51,7 @@ class Query:
 def checked_heads(model: Model, heads: Names) -> tuple[Part, ...]:
     parts = parse_heads(heads)
     for part in parts:
-        model.anatomy.check(part)
+        model.layout.check(part)
     return parts
 
 
@@ -66,7 +66,7 @@ def plain_cases(model: Model, prompts: PromptSet, roles: Roles | None = None, on
 
 def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention], corrupted: bool = False) -> Query:
     """The interventions differ only in their parts, directions and receivers, so they make one job."""
-    anatomy, first = model.anatomy, interventions[0]
+    layout, first = model.layout, interventions[0]
     on_twins = corrupted or any(edit.method == "restore" for edit in first.edits)
     plain = plain_cases(model, prompts, on_twins=on_twins)
     if not first.steps:
@@ -75,14 +75,14 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
         return _of_edges(model, prompts, plain, [each.edits[0] for each in interventions], on_twins)
 
     vectors: dict[str, np.ndarray] = {}
-    edited = [list(_edited(anatomy, intervention, vectors)) for intervention in interventions]
+    edited = [list(_edited(model, intervention, vectors)) for intervention in interventions]
     # A row of a pattern depends on every earlier token, so its values come by way of a slot that covers them all.
     of_patterns = {slot: _Slot(slot.step, None) for some in edited for part, slot, _ in some if part.kind == "pattern"}
     acting = dict.fromkeys(slot for some in edited for _, slot, _ in some)
     slots = sorted(dict.fromkeys([*acting, *of_patterns.values()]), key=lambda slot: slot.step)
     number = {slot: index for index, slot in enumerate(slots)}
     variants = tuple(
-        Variant(tuple(sorted(Change(part, number[slot], key) for part, slot, key in some)), _receivers(anatomy, each))
+        Variant(tuple(sorted(Change(part, number[slot], key) for part, slot, key in some)), _receivers(layout, each))
         for some, each in zip(edited, interventions, strict=True)
     )
 
@@ -107,7 +107,7 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
     covering = {number[slot]: number[whole] for slot, whole in of_patterns.items()}
     job = Job(variants, tuple(fills), pools, tuple(steps), vectors, covering)
     if any(kind in ("z", "v") for kind, _ in job.sites("zero")):
-        anatomy.require_zero_point("zero ablation")
+        layout.require_zero_point("zero ablation")
     cases = [case._replace(placements=tuple(slot.placements[case.number] for slot in placed)) for case in plain]
     edits = [edit for each in interventions for edit in each.edits]
     named = [name for edit in edits for name in (*edit.circuit.parts, *edit.to, edit.circuit.along)]
@@ -124,7 +124,7 @@ def edge_numbers(model: Model, circuit: Circuit) -> np.ndarray:
 
 def _of_edges(model: Model, prompts: PromptSet, plain: list[Case], edits: Sequence[Edit], on_twins: bool) -> Query:
     if edits[0].method == "zero":
-        model.anatomy.require_zero_point("zero ablation")
+        model.layout.require_zero_point("zero ablation")
     pools: dict[str, Pool] = {}
     source = Source(model.tokeniser, prompts, edits[0], on_twins)
     placed = source.placed(None, False, pools)
@@ -162,48 +162,48 @@ def _located(tokeniser: Tokeniser, prompts: PromptSet, on_twins: bool, roles: Ro
 
 
 def _edited(
-    anatomy: Anatomy, intervention: Intervention, vectors: dict[str, np.ndarray]
+    model: Model, intervention: Intervention, vectors: dict[str, np.ndarray]
 ) -> Iterator[tuple[Part, _Slot, str]]:
     """Each part that is changed, where, and along which of `vectors`, to which any direction is added."""
     for step, edit in enumerate(intervention.steps):
         if isinstance(edit, Hook):
             continue
-        key = _along(anatomy, edit, vectors)
+        key = _along(model, edit, vectors)
         for named, roles in edit.circuit.members:
             if named.kind == "pattern" and edit.method not in DIRECTIONS:
                 raise CircuitcheckError(f"{named} can be patched from the twin, but has no {edit.method} ablation")
-            for part in anatomy.expanded(named):
+            for part in model.layout.expanded(named):
                 if roles or not edit.all_other:
                     yield part, _Slot(step, roles, bool(edit.all_other)), key
         spared = set(edit.circuit.parts)
         for kind in edit.all_other:
-            every = anatomy.parts(kind, "running a circuit alone")
+            every = model.layout.parts(kind, "running a circuit alone")
             yield from ((part, _Slot(step, None), "") for part in every if part not in spared)
 
 
-def _along(anatomy: Anatomy, edit: Edit, vectors: dict[str, np.ndarray]) -> str:
+def _along(model: Model, edit: Edit, vectors: dict[str, np.ndarray]) -> str:
     if (direction := edit.circuit.along) is None:
         return ""
     for part in direction.sites:
-        anatomy.check(part)
-        if (size := direction.vectors.shape[1]) != (width := anatomy.widths[part.kind, part.layer]):
+        model.layout.check(part)
+        if (size := direction.vectors.shape[1]) != (width := model.layout.widths[part.kind, part.layer]):
             raise CircuitcheckError(f"{direction.name} has {size} numbers, but {part} has {width}")
     found = direction.vectors * edit.amount if edit.method == "steer" else direction.basis
     # Rounded as the engine would, so that one direction at two lengths is ablated once.
-    found = found.astype(f"f{max(anatomy.dtype.itemsize, 4)}")
+    found = found.astype(np.float64 if model.precision == "float64" else np.float32)
     vectors[key := xxhash.xxh3_128_hexdigest(found.tobytes())] = found
     return key
 
 
-def _receivers(anatomy: Anatomy, intervention: Intervention) -> tuple[Part, ...]:
+def _receivers(layout: Layout, intervention: Intervention) -> tuple[Part, ...]:
     if not (edit := next((edit for edit in intervention.edits if edit.to), None)):
         return ()
     inputs = () if isinstance(edit.to, str) else tuple(sorted(Part(*part) for part in edit.to))
     for receiver in inputs:
-        anatomy.check(receiver)
+        layout.check(receiver)
         if receiver.kind not in HEAD_INPUTS:
             raise CircuitcheckError(f"a path ends at 'logits' or at a head's input, like L9H9.q; not at {receiver}")
-    senders = [part for named in edit.circuit.parts for part in anatomy.expanded(named)]
+    senders = [part for named in edit.circuit.parts for part in layout.expanded(named)]
     for sender in senders:
         if sender.kind not in ("z", "mlp", "neuron") or edit.circuit.along:
             raise CircuitcheckError(
@@ -214,5 +214,5 @@ def _receivers(anatomy: Anatomy, intervention: Intervention) -> tuple[Part, ...]
         if sender.kind == "neuron" and (whole := Part(sender.layer, "mlp")) in senders:
             raise CircuitcheckError(f"{sender} is part of {whole}, so a path from both would count it twice")
     for part in (*senders, *inputs):
-        anatomy.require_path(part, "path patching")
-    return inputs or (Part(anatomy.n_layers, "resid"),)
+        layout.require_path(part, "path patching")
+    return inputs or (Part(layout.n_layers, "resid"),)

@@ -31,7 +31,7 @@ def activations(
     (named, *others), roles = parse_parts(part), role_names(at)
     if others or named.kind in ("attn", "pattern"):
         raise CircuitcheckError(f"expected one head, MLP, neuron or residual stream, such as L6RESID; found {part!r}")
-    model.anatomy.check(named)
+    model.layout.check(named)
     executor = model.executor(plain_cases(model, prompts, roles, corrupted))
     values = executor.activations(Part(*named)).astype(float)
     rounding = model.rounding * np.sqrt(np.square(values).mean(1, keepdims=True)).clip(1)
@@ -47,7 +47,7 @@ def logit_lens(model: Model, prompts: PromptSet, metric: Metric = "logit") -> Me
     The residual stream at the last token goes through the final norm, with that layer's own scale, and the unembedding.
     """
     streams = [Part(layer, "resid") for layer in range(model.n_layers + 1)]
-    model.anatomy.require_path(streams[0], "the logit lens")
+    model.layout.require_path(streams[0], "the logit lens")
     found = Scorer(model, prompts, Query(plain_cases(model, prompts)), lens=True).measure(metric)
     return replace(found, label=f"{found.label} by the logit lens", names=tuple(map(str, streams)))
 
@@ -98,7 +98,7 @@ def random_directions(
     Activations lie in few dimensions. An isotropic direction misses them, so removing it harms nothing and any real
     one beats it.
     """
-    model.anatomy.check(like.sites[0])
+    model.layout.check(like.sites[0])
     cases = sorted(plain_cases(model, prompts, roles))
     # With no roles, the first token is left out: its activations are huge, and would be all of the covariance.
     tokens = [(case, at) for case in cases for at in (case.read_at if roles else range(1, len(case.tokens)))]

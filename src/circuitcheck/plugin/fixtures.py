@@ -102,7 +102,7 @@ def _import_the_engine() -> None:
         return
     gc.disable()
     try:
-        import_module("circuitcheck.engine.loading.steps")
+        import_module("circuitcheck.engine.loading.recall")
         gc.freeze()
         atexit.register(gc.unfreeze)  # Or Triton, which comes with torch for CUDA, lists them as leaks.
         atexit.register(gc.disable)  # That spares one of the collections at exit; the others still run.

@@ -36,7 +36,8 @@ class HookedRun(Run):
     def remembering(self, limit: int) -> HookedRun:
         return replace(self, recordings=Kept(limit))
 
-    def bucket(self, tokens: Tokens) -> int:
+    @staticmethod
+    def bucket(tokens: Tokens) -> int:
         return len(tokens)
 
     def rows_recorded(self, sequences: Sequence[Tokens]) -> list[int]:

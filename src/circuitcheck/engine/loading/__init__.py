@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-lazy from circuitcheck.engine.loading.steps import load
+from circuitcheck.engine.loading.request import Request
+lazy from circuitcheck.engine.loading.recall import recall_or_load
 lazy from circuitcheck.engine.model import Model
 lazy from circuitcheck.engine.store import Store
 
@@ -33,7 +34,8 @@ def load_model(
     The device is CUDA when present, else the CPU; a model in memory stays where it is. `device_map` is accelerate's.
     `value_biases` is "folded", as in TransformerLens's processed weights, or "raw", as plain hooks see them.
     `run` is "packed" or "hooked"; by default the packed run serves wherever it agrees with the model.
-    `cache` is a folder that keeps up to `cache_mb` megabytes of measurements between runs.
+    `cache` is a folder that keeps up to `cache_mb` megabytes of measurements between runs. With one, a model from the
+    hub that has been loaded before is loaded again only when something must be computed.
     """
     store = Store(None if cache is None else Path(cache), cache_mb)
-    return load(name, tokenizer, revision, device, device_map, precision, value_biases, run, store)
+    return recall_or_load(Request(name, tokenizer, revision, device, device_map, precision, value_biases, run), store)

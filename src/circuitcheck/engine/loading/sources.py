@@ -1,41 +1,25 @@
 """From a name, a folder or an object in memory to a model of our own, with its tokenizer."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub import errors as hub_errors
-from huggingface_hub import try_to_load_from_cache
 from transformer_lens.factories.architecture_adapter_factory import SUPPORTED_ARCHITECTURES
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.tools.model_registry.registry_io import resolve_model_alias
-from transformers import (
-    AutoModelForCausalLM,
-    AutoModelForImageTextToText,
-    AutoTokenizer,
-    PreTrainedConfig,
-    PreTrainedModel,
-)
+from transformers import AutoModelForCausalLM, AutoModelForImageTextToText, PreTrainedModel
 from transformers.models.auto import modeling_auto
 
 from circuitcheck.core.errors import ModelError
+from circuitcheck.engine.loading.hub import explained, fetch_config, own_tokenizer, snapshot_of
 from circuitcheck.engine.tensors import copied
 
 # The second is for decoders that come with a vision tower, such as Mistral 3.
 _LOADERS = {
     AutoModelForCausalLM: modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
     AutoModelForImageTextToText: modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES,
-}
-_CAUSES = {
-    hub_errors.GatedRepoError: "it is gated; accept its terms on the hub, then log in with `hf auth login`",
-    hub_errors.RevisionNotFoundError: "the hub has no such revision of it",
-    hub_errors.RepositoryNotFoundError: "there is no such folder, and no such model on the hub that you may read",
-    hub_errors.HFValidationError: "there is no such folder, and that is not a name on the hub",
-    hub_errors.LocalEntryNotFoundError: "it is not on this machine, and the hub did not give it; check the network",
 }
 
 
@@ -55,12 +39,12 @@ def from_name(
     # A folder comes before TransformerLens's short names, such as "gpt2-small".
     is_folder = Path(name).is_dir()
     path = name if is_folder else resolve_model_alias(name) or name
-    with _explained(name):
-        # Read as plain JSON first, so that a refusal comes before any weights are fetched or any code is run.
-        loader = _loader(name, PreTrainedConfig.get_config_dict(path, revision=revision)[0])
-        snapshot = None if is_folder else _snapshot(path, revision)
+    with explained(name):
+        # A refusal must come before any weights are fetched or any code is run.
+        loader = _loader(name, fetch_config(path, revision))
+        snapshot = None if is_folder else snapshot_of(path, revision)
         revision = None if is_folder else snapshot.name if snapshot else revision
-        tokenizer = _own_tokenizer(path, revision) if tokenizer is None else tokenizer
+        tokenizer = own_tokenizer(path, revision) if tokenizer is None else tokenizer
         model, loading = loader.from_pretrained(
             path,
             revision=revision,
@@ -141,51 +125,15 @@ def _loader(name: str, config: dict[str, Any]) -> Any:
     raise ModelError(f"cannot load the model {name!r}: {problem}")
 
 
-def _snapshot(name: str, revision: str | None) -> Path | None:
-    """The folder of the downloaded commit."""
-    config = try_to_load_from_cache(name, "config.json", revision=revision)
-    return Path(config).parent if isinstance(config, str) else None
-
-
-def _own_tokenizer(path: str, revision: str | None = None) -> Any:
-    # Asked for by name with no network, a tokenizer that is on disk is retried for two minutes.
-    snapshot = None if Path(path).is_dir() else _snapshot(path, revision)
-    on_disk = snapshot and all((snapshot / file).exists() for file in ("tokenizer.json", "tokenizer_config.json"))
-    if Path(path).is_dir() and not any(Path(path).glob("*token*")) and not any(Path(path).glob("vocab*")):
-        raise ModelError(
-            f"{path} holds no tokenizer; save one there with tokenizer.save_pretrained, or pass tokenizer="
-        )
-    return AutoTokenizer.from_pretrained(snapshot if on_disk else path, revision=revision, trust_remote_code=False)
-
-
 def _tokenizer_of(name: str, origin: str, bridges: Any) -> Any:
     """TransformerLens gives its tokenizers a BOS that they may not have, so the saved one is preferred."""
     origin = origin if bridges is None else bridges.name_or_path
     if not origin and bridges is None:
         raise ModelError(f"{name} does not say where its tokenizer is; pass tokenizer=")
-    with _explained(f"{origin}'s tokenizer"):
-        saved = _own_tokenizer(origin) if origin else bridges
+    with explained(f"{origin}'s tokenizer"):
+        saved = own_tokenizer(origin) if origin else bridges
     return saved if bridges is None or saved.get_vocab() == bridges.get_vocab() else bridges
 
 
 def _is_a_librarys(hook: Any) -> bool:
     return getattr(hook, "__module__", "").startswith(("transformers.", "transformer_lens.", "peft."))
-
-
-@contextmanager
-def _explained(name: str) -> Iterator[None]:
-    try:
-        yield
-    except ModelError:
-        raise
-    except Exception as error:  # The hub, transformers and safetensors each raise their own kinds.
-        raise ModelError(f"cannot load the model {name!r}: {_cause(error)}") from None
-
-
-def _cause(error: BaseException) -> str:
-    inner: BaseException | None = error
-    while inner:
-        if known := [cause for kind, cause in _CAUSES.items() if isinstance(inner, kind)]:
-            return known[0]
-        inner = inner.__cause__ or inner.__context__
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)

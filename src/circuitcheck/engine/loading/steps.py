@@ -13,29 +13,28 @@ from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.devices import DTYPES, choose_device, matmul_precision
 from circuitcheck.engine.hooked.bridge import Bridge
 from circuitcheck.engine.loading import sources
+from circuitcheck.engine.loading.request import Request
 from circuitcheck.engine.loading.value_biases import fold_value_biases
-from circuitcheck.engine.model import Loaded, Model
 from circuitcheck.engine.probing.agreement import disagreement, probe_tokens
 from circuitcheck.engine.probing.examine import examine
-from circuitcheck.engine.store import Store
-from circuitcheck.prompts.tokens import Tokeniser, Tokens
+from circuitcheck.engine.resident import Loaded, Resident
+from circuitcheck.prompts.tokens import Tokens
 
 
-def load(
-    given: Any,
-    tokenizer: Any,
-    revision: str | None,
-    device: str | None,
-    device_map: Any,
-    precision: str,
-    value_biases: str,
-    run: str | None,
-    store: Store,
-) -> Model:
+def load(request: Request) -> tuple[Resident, Any]:
+    """The model and its tokenizer. It may be called in the midst of a user's test, which must not notice."""
+    # TransformerLens initialises the layers that it then fills, and weights made in inference mode refuse gradients.
+    gpus = range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)
+    with torch.random.fork_rng(gpus, device_type="cuda"), torch.inference_mode(False):
+        return _load(request)
+
+
+def _load(request: Request) -> tuple[Resident, Any]:
+    precision, value_biases, run = request.precision, request.value_biases, request.run
     _one_of("precision", precision, tuple(DTYPES))
     _one_of("value_biases", value_biases, ("folded", "raw"))
     _one_of("run", run or "packed", ("packed", "hooked"))
-    source = _placed(given, tokenizer, revision, device, device_map, DTYPES[precision])
+    source = _placed(request)
     model, name = source.model, source.name
     is_bridge = isinstance(model, TransformerBridge)
     if is_bridge and model.compatibility_mode and value_biases == "raw":
@@ -51,15 +50,14 @@ def load(
         unfolded = fold_value_biases(bridge, anatomy, probe) if value_biases == "folded" else None
         if problem := disagreement(bridge.run([probe]), own, precision):
             raise ModelError(f"{name} cannot be run exactly: under TransformerLens's hooks {problem}")
-    tokeniser = Tokeniser(source.tokenizer, len(anatomy.unembedding.weight), bridge.model.cfg.n_ctx, anatomy.family)
-    loaded = Loaded(name, source.revision, precision, "raw" if unfolded else value_biases, unfolded, run, probe)
-    return Model(bridge.model, tokeniser, loaded, store)
+    loaded = Loaded(name, source.revision, precision, value_biases, unfolded, run, probe)
+    return Resident(bridge.model, loaded), source.tokenizer
 
 
-def _placed(
-    given: Any, tokenizer: Any, revision: str | None, device: str | None, device_map: Any, dtype: torch.dtype
-) -> sources.Source:
+def _placed(request: Request) -> sources.Source:
     """In the wanted precision, on the wanted devices."""
+    given, tokenizer, revision = request.given, request.tokenizer, request.revision
+    device, device_map, dtype = request.device, request.device_map, DTYPES[request.precision]
     if device and device_map:
         raise ModelError("give a device or a device_map, not both")
     if isinstance(given, str | os.PathLike):

@@ -43,7 +43,8 @@ class PackedRun(Run):
         fits = len(sequences) <= capacity and sum(new_tokens(sorted(sequences))) <= capacity
         return self if fits else replace(self, memory=None)
 
-    def bucket(self, tokens: Tokens) -> int:
+    @staticmethod
+    def bucket(tokens: Tokens) -> int:
         return 0
 
     def rows_recorded(self, sequences: Sequence[Tokens]) -> list[int]:

@@ -46,21 +46,27 @@ def examine(bridge: Bridge, probe: Tokens, name: str, precision: str) -> Anatomy
         for kind in kinds
         if sublayer not in bridge.blocks[layer].submodules
     }
+    readers = {site: reader for site in widths if site[0] in HEAD_INPUTS and (reader := found.reader(site))}
+    writers = {site: writer for site in widths if site[0] in _WRITERS and (writer := found.writer(site))}
+    final_norm = found.final_norm()
     return Anatomy(
         family=getattr(found.config, "model_type", "native"),
         n_layers=len(layers),
         n_heads=found.n_heads,
         unembedding=unembedding,
         widths=widths,
-        absent=frozenset(absent),
+        absent=absent,
         groups={site[1]: found.group(site) for site in widths if site[0] in ("k", "v")},
-        readers={site: reader for site in widths if site[0] in HEAD_INPUTS and (reader := found.reader(site))},
-        writers={site: writer for site in widths if site[0] in _WRITERS and (writer := found.writer(site))},
-        final_norm=found.final_norm(),
+        readers=readers,
+        writers=writers,
+        joined={*readers, *writers},
+        final_norm=final_norm,
+        adds_up=final_norm is not None,
+        is_capped=bool(unembedding.cap),
         patterns_act=any(map(found.pattern_acts, sorted(site for site in widths if site[0] == "pattern")[:1])),
-        plain_attention=frozenset(
+        plain_attention={
             layer for layer in layers if {("v", layer), ("pattern", layer)} <= widths.keys() and found.is_plain(layer)
-        ),
+        },
     )
 
 
