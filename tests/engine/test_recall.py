@@ -62,21 +62,39 @@ def measured(model, prompts):
 @pytest.mark.parametrize("hub", ["gpt2", "gemma2", "bloom"], indirect=True)
 def test_stored_measurements_need_no_weights_and_are_the_same_in_every_respect(hub, mixed):
     first = hub.load()
-    expected, loads = measured(first, mixed), hub.loads
+    expected = measured(first, mixed)
     again = hub.load()
     assert (repr(again), again.stamp, again.layout) == (repr(first), first.stamp, first.layout)
-    assert hub.loads == loads == 1
     assert measured(again, mixed) == expected
-    # A sliding window is tried on first need, and that takes the weights.
-    assert hub.loads == 1 + bool(again._profile.untried_windows)
+    assert hub.loads == 1
+
+
+@pytest.mark.usefixtures("model_downloads")
+def test_a_second_pytest_run_gives_the_same_report_and_never_imports_transformerlens(project, pytester, pytestconfig):
+    pytester.makeini(f"[pytest]\ncircuitcheck_revision = {pytestconfig.getini('circuitcheck_revision')}\n")
+    project.write("""
+        @pytest.mark.claim("some", "It does something")
+        def test_some(model, evidence):
+            rows = [{"prompt": f"{n}, {n + 1},", "correct": f" {n + 2}", "incorrect": f" {n}"} for n in range(8)]
+            found = logit_diff(model, load_prompts(rows, name="counting"))
+            print("imported:", "transformer_lens" in __import__("sys").modules)
+            assert evidence.above(found, -100)
+    """)
+    reports = []
+    for is_imported in (True, False):
+        project.run("-s", separately=True).stdout.fnmatch_lines([f"*imported: {is_imported}*", "*1 passed*"])
+        reports.append(project.report())
+    assert reports[0]["results"] == reports[1]["results"]
+    assert reports[0]["run"]["models"] == reports[1]["run"]["models"]
 
 
 def test_a_new_measurement_loads_them_once_and_agrees_with_the_folder(hub, mixed):
     hub.load()
-    again = hub.load()
-    ours = [cc.logit_diff(again, mixed, edit) for edit in (EDIT, cc.ablate("L0H1", "zero"))]
+    again, edits = hub.load(), [EDIT, cc.ablate("L0H1", "zero")]
+    ours = [cc.logit_diff(again, mixed, edit).values for edit in edits]
     assert hub.loads == 2
-    assert_close(ours[0], cc.logit_diff(cc.load_model(hub.commits[FIRST], device="cpu"), mixed, EDIT), 1e-5)
+    folder = cc.load_model(hub.commits[FIRST], device="cpu")
+    assert_close(ours, [cc.logit_diff(folder, mixed, edit).values for edit in edits], 1e-5)
 
 
 def test_bad_questions_are_refused_without_them(hub, mixed):
@@ -97,15 +115,16 @@ def test_a_branch_that_has_moved_is_followed_and_a_commit_is_kept(hub, mixed):
         assert_close(cc.logit_diff(model, mixed.take([0, 3])), before.values[[0, 3]], 1e-5)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"precision": "float64"}, {"value_biases": "raw"}, {"run": "hooked"}, {"tokenizer": tiny_tokenizer()}],
-    ids=lambda options: next(iter(options)),
-)
+@pytest.mark.parametrize("options", [{"precision": "float64"}, {"value_biases": "raw"}, {"run": "hooked"}], ids=str)
 def test_other_options_are_loaded(hub, options):
     hub.load()
     hub.load(**options)
     assert hub.loads == 2
+
+
+def test_a_tokenizer_of_your_own_is_always_the_one_used(hub):
+    own = tiny_tokenizer()
+    assert all(hub.load(tokenizer=own).tokeniser._tokenizer is own for _ in range(2))
 
 
 def test_other_libraries_are_loaded(hub, monkeypatch):
@@ -150,6 +169,7 @@ def test_the_users_random_numbers_do_not_depend_on_when_it_is_loaded(hub, mixed)
         assert torch.equal(torch.rand(3), expected)
 
 
+@pytest.mark.parametrize("hub", ["gemma2"], indirect=True)  # Its norms' gains are computed at load.
 def test_weights_first_needed_in_inference_mode_still_give_gradients(hub, mixed):
     hub.load()
     again = hub.load()

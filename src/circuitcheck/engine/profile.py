@@ -22,7 +22,8 @@ class Profile:
     layout: Layout
     vocabulary: int
     context: int
-    why_hooked: str | None
+    why_hooked: str | None = field(compare=False)
+    """It may quote a difference, whose last digits vary as `rounding` does."""
     graph: Graph | None
     """None if the hooked run serves."""
     untried_windows: tuple[int, ...]
