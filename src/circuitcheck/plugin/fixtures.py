@@ -104,7 +104,7 @@ def _import_the_engine() -> None:
     try:
         import_module("circuitcheck.engine.loading.recall")
         gc.freeze()
-        atexit.register(gc.unfreeze)  # Or Triton, which comes with torch for CUDA, lists them as leaks.
+        atexit.register(gc.unfreeze)  # Or what is frozen, the user's objects included, would never be finalised.
         atexit.register(gc.disable)  # That spares one of the collections at exit; the others still run.
     finally:
         gc.enable()

@@ -55,7 +55,7 @@ def _remember(request: Request, profile: Profile, store: Store) -> None:
 
 
 def _key(request: Request) -> str | None:
-    """Of all that determines the profile. None unless the name is that of a downloaded commit, which is used whole."""
+    """Of all that determines the profile. None unless it is a downloaded commit, with its own tokenizer."""
     if not isinstance(request.given, str) or Path(request.given).is_dir():
         return None
     if request.tokenizer is not None or request.device_map:
