@@ -1,5 +1,7 @@
 """Intervals against SciPy, a naive bootstrap, and simulation."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,6 +74,17 @@ def test_against_a_naive_studentized_bootstrap():
         values.mean() - np.quantile(t, [0.975, 0.025]) * stats.sem(values), rel=0.03
     )
     assert found.error == pytest.approx(stats.sem(values))
+
+
+def test_a_share_of_many_columns_does_not_hold_every_resample_of_each():
+    values = np.random.default_rng(0).normal(size=(20, 2000))
+    tracemalloc.start()
+    try:
+        cc.interval(cc.top_share(values, 5))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 10_000 * 2000 * 8 / 2
 
 
 def test_the_top_shares_error_matches_the_jackknife():

@@ -33,28 +33,33 @@ class Studentized:
 
 def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Studentized:
     samples, stratum_of, sizes = _strata(samples)
+    tables = [np.vstack([sample.sums.T, sample.counts]) for sample in samples]
+    members = [[index for index, at in enumerate(stratum_of) if at == stratum] for stratum in range(len(sizes))]
+    joined = [np.vstack([tables[index] for index in some]) for some in members]
 
     def evaluate(weights: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-        totals = [(weights[at] @ sample.counts)[:, None] for sample, at in zip(samples, stratum_of, strict=True)]
-        means = [weights[at] @ s.sums / total for s, at, total in zip(samples, stratum_of, totals, strict=True)]
+        # [column, resample], since NumPy is slow on rows of one or two numbers.
+        sums = [table @ weights[at].T for table, at in zip(tables, stratum_of, strict=True)]
+        means = [(each[:-1] / each[-1]).T for each in sums]
         values, gradients = function(means)
-        # Delta method: how far each unit pulls the statistic.
-        pulls: dict[int, np.ndarray] = {}
-        for sample, at, total, mean, gradient in zip(samples, stratum_of, totals, means, gradients, strict=True):
-            factors = np.hstack([gradient, -(gradient * mean).sum(1, keepdims=True)]) / total
-            pull = factors @ np.vstack([sample.sums.T, sample.counts])
-            pulls[at] = pulls[at] + pull if at in pulls else pull
-        variance = sum(
-            np.vecdot(weights[at], np.square(pull, out=pull)) * sizes[at] / (sizes[at] - 1)
-            for at, pull in pulls.items()
-        )
-        return values, np.sqrt(np.asarray(variance))
+        factors = [
+            np.vstack([gradient.T, -(gradient * mean).sum(1)]) / each[-1]
+            for each, mean, gradient in zip(sums, means, gradients, strict=True)
+        ]
+        variance = np.zeros(len(values))
+        for drawn, some, table, size in zip(weights, members, joined, sizes, strict=True):
+            # Delta method: how far each unit pulls the statistic.
+            pulls = np.vstack([factors[index] for index in some]).T @ table
+            variance += np.vecdot(drawn, np.square(pulls, out=pulls)) * size / (size - 1)
+        return values, np.sqrt(variance)
 
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), (error,) = evaluate([np.ones((1, size)) for size in sizes])
-        values, errors = np.hstack([evaluate(weights) for weights in resampled(sizes, seed)])
-        t = (values - estimate) / np.where(errors > 1e-9 * error, errors, 0)
-    low_t, high_t = (np.sort(np.where(np.isnan(t), end, t)) for end in (-np.inf, np.inf))
+        draws = resampled(sizes, seed, width=2 * sum(map(len, tables)))  # Each column has a mean and a gradient.
+        values, errors = np.hstack([evaluate(weights) for weights in draws])
+        t = np.sort((values - estimate) / np.where(errors > 1e-9 * error, errors, 0))
+    undefined = np.isnan(t)  # They are sorted last.
+    low_t, high_t = np.roll(np.where(undefined, -np.inf, t), undefined.sum()), np.where(undefined, np.inf, t)
     return Studentized(float(estimate), float(error), low_t, high_t)
 
 
