@@ -4,6 +4,7 @@ import ast
 from dataclasses import asdict, replace
 from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -38,11 +39,11 @@ def _recalled(request: Request, store: Store) -> Model | None:
             return None
         tokenizer = own_tokenizer(profile.name, profile.revision)
     pinned = replace(request, revision=profile.revision, device=profile.device)
-    return Model(profile, cache(partial(_loaded_as_recalled, pinned, profile, store)), tokenizer, store)
+    return Model(profile, cache(partial(_loaded_as_recalled, pinned, tokenizer, profile, store)), tokenizer, store)
 
 
-def _loaded_as_recalled(request: Request, recalled: Profile, store: Store) -> Resident:
-    resident, _ = load(request)
+def _loaded_as_recalled(request: Request, tokenizer: Any, recalled: Profile, store: Store) -> Resident:
+    resident, _ = load(replace(request, tokenizer=tokenizer))
     if resident.profile != recalled:
         _remember(request, resident.profile, store)
         raise ModelError(f"{recalled.name} is not as it was when its measurements were stored; load it again")
