@@ -76,11 +76,14 @@ def test_against_a_naive_studentized_bootstrap():
     assert found.error == pytest.approx(stats.sem(values))
 
 
-def test_a_share_of_many_columns_does_not_hold_every_resample_of_each():
+@pytest.mark.parametrize(
+    "resample", [cc.interval, lambda share: cc.subsample_means(share, 5)], ids=["interval", "means"]
+)
+def test_a_share_of_many_columns_does_not_hold_every_resample_of_each(resample):
     values = np.random.default_rng(0).normal(size=(20, 2000))
     tracemalloc.start()
     try:
-        cc.interval(cc.top_share(values, 5))
+        resample(cc.top_share(values, 5))
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -222,10 +222,15 @@ def distance_from_one(numerators: Any, denominator: Any, weights: np.ndarray) ->
 
 def subsample_means(values: Any, size: int, draws: int = RESAMPLES, seed: int = SEED) -> np.ndarray:
     """[draw]: what a study of only `size` of these prompts would have found. One seed draws the same prompts."""
-    statistic, means = mean(values), []
-    for table in map(numbers, statistic.inputs):
+    statistic = mean(values)
+    tables = [(numbers(source), np.random.default_rng(seed)) for source in statistic.inputs]
+    for table, _ in tables:
         if not 0 < size <= len(table):
             raise CircuitcheckError(f"cannot take {size} of {len(table)} prompts")
-        generator = np.random.default_rng(seed)
-        means.append(np.array([generator.choice(table, size, replace=False).mean(0) for _ in range(draws)]))
-    return statistic.function(means)[0]
+
+    def study() -> float:
+        """One at a time, as a statistic may be of every neuron."""
+        means = [generator.choice(table, size, replace=False).mean(0, keepdims=True) for table, generator in tables]
+        return statistic.function(means)[0][0]
+
+    return np.array([study() for _ in range(draws)])
