@@ -195,12 +195,20 @@ def test_followups_have_their_own_report(project):
     assert project.report()["run"]["partial"] is None
 
 
-def test_a_run_ends_with_no_report_of_leaks(project):
-    """Triton gives one if its objects are still frozen when Python exits."""
+def test_a_run_ends_with_everything_finalised_and_no_report_of_leaks(project, pytester):
+    """Neither holds for objects that are still frozen when Python exits. It is Triton that reports leaks."""
+    pytester.makeconftest("""
+        import os
+        class Log:
+            def __del__(self, write=os.write): write(1, b"the log was closed")
+        LOG = Log()
+        LOG.itself = LOG
+    """)
     project.write("@pytest.mark.claim('up', 'Up')\ndef test_up(model, evidence): assert evidence.above(UP)")
     result = project.run(separately=True)
     result.assert_outcomes(passed=1)
     assert "leaked" not in result.stderr.str()
+    assert "the log was closed" in result.stdout.str()
 
 
 def test_workers_give_one_report_equal_to_a_serial_runs(project):
