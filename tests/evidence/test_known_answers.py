@@ -36,6 +36,21 @@ def test_ablation_removes_an_answer_that_every_prompt_shares(gpt2, women, method
         assert evidence.within(question(gpt2, women, "L0H0", method), 0.05)
 
 
+def test_what_restores_all_of_a_run_gets_a_verdict(gpt2, women):
+    every_head = [(layer, head) for layer in range(12) for head in range(12)]
+    for share in cc.restored_share(gpt2, women, "L0RESID"), cc.sufficiency(gpt2, women, every_head):
+        assert cc.Evidence().within(share, 0.001, of=1).verdict == "pass"
+        assert cc.Evidence().below(share, 0.5).verdict == "refuted"
+
+
+def test_no_effect_at_all_can_be_claimed_as_a_rate(gpt2, women):
+    """The hooked run rounds otherwise than the packed, so one effect is noise and the other exactly zero."""
+    intact, nothing = cc.logit_diff(gpt2, women), cc.hook("blocks.3.hook_mlp_out", lambda output, hook: output)
+    idle = [nothing, cc.steer(cc.Direction("L3RESID", np.ones(768)), 0)]
+    effects = [cc.logit_diff(gpt2, women, each) - intact for each in [*idle, cc.ablate(GENDER_HEADS)]]
+    assert [cc.Evidence().above(abs(each) < 0.01, 0.5).verdict for each in effects] == ["pass", "pass", "refuted"]
+
+
 def test_minimality_finds_the_head_that_was_added_for_nothing(gpt2, women):
     losses, evidence = cc.minimality(gpt2, women, GENDER_HEADS + " L2H7"), cc.Evidence()
     assert {head: evidence.above(loss, 0.1).verdict for head, loss in losses.items()} == {

@@ -164,6 +164,33 @@ def test_nothing_passes_without_a_real_interval(values):
     assert {finding.verdict for finding in findings} == {"inconclusive"}
 
 
+def rounded(values):
+    return cc.Measurement(values, measured(values).prompts, rounding=1e-5)
+
+
+@given(st.integers(5, 40), st.integers(0, 40), st.integers(0, 99))
+def test_a_share_of_one_gets_its_verdict_however_many_values_round_otherwise(n, touched, seed):
+    rng = np.random.default_rng(seed)
+    whole = rng.uniform(5, 6, n)
+    share = cc.ratio(rounded(whole + rng.uniform(-1e-5, 1e-5, n) * (np.arange(n) < touched)), rounded(whole))
+    found = cc.interval(share)
+    assert 0.999 < found.low < 1 < found.high < 1.001
+    assert [cc.Evidence().above(share, bar).verdict for bar in (0.5, 1, 1.5)] == ["pass", "inconclusive", "refuted"]
+
+
+@pytest.mark.parametrize(
+    ("part", "whole"),
+    [
+        (np.tile([1.0, 1, 1, 0], 5), np.tile([1.0, 1, 1, 0], 5)),
+        (np.zeros(20), np.linspace(5, 6, 20)),
+        (np.linspace(5, 6, 20) - np.eye(20)[0], np.linspace(5, 6, 20)),
+    ],
+    ids=["few values", "constant part", "one real exception"],
+)
+def test_agreement_that_could_be_luck_is_no_identity(part, whole):
+    assert cc.Evidence().within(cc.ratio(rounded(part), rounded(whole)), 99).verdict == "inconclusive"
+
+
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_nan_is_an_error_that_names_the_prompt(bad):
     with pytest.raises(cc.CircuitcheckError, match="item 3: the value is NaN or infinite"):

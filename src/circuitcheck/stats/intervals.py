@@ -65,14 +65,19 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
             return replace(found, caveat="the denominator cannot be told from zero")
     slopes = [(sample, gradient[0]) for sample, gradient in zip(samples, gradients, strict=True)]
     rounding = float(sum(abs(slope) @ sample.rounding for sample, slope in slopes))
-    widening = units.widening(np.sum([sample.pulls(len(units)) @ slope[:, None] for sample, slope in slopes], 0))
+    pulls = np.sum([sample.pulls(len(units)) @ slope[:, None] for sample, slope in slopes], 0)
+    widening = units.widening(pulls)
 
     if all(sample.is_rate for sample in samples) and statistic.function in (first_mean, mean_difference):
         sampling = rate_bounds(samples[0], units) if len(samples) == 1 else rate_difference_bounds(samples, units)
         error, least, most = float(np.diff(sampling(TAIL))[0]) / (2 * 1.96), 1.0 - len(samples), 1.0
     else:
         result = studentize(samples, statistic.function, seed)
-        if not result.error > 1e-12 * max(float(abs(each.sums / each.counts[:, None]).max()) for each in samples):
+        is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
+        if (is_constant or np.isinf(result.bounds(TAIL, 1)).any()) and _is_identity(samples, pulls, rounding):
+            ends = low, high = found.estimate - rounding, found.estimate + rounding
+            return replace(found, low=low, high=high, error=0.0, rounding=rounding, bounds=lambda tail: ends)
+        if is_constant:
             return replace(found, caveat=CONSTANT)
         error, least, most = result.error * math.sqrt(widening.variance[0]), -math.inf, math.inf
 
@@ -93,6 +98,15 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
         return f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
+
+
+def _is_identity(samples: list[Sample], pulls: np.ndarray, rounding: float) -> bool:
+    """Whether inputs that vary give every unit the same result, as a patch that restores all of a run does.
+
+    Rounding alone decides whether such a result has any spread. Inputs of few values could agree by luck.
+    """
+    vary = all(len(np.unique(sample.unit_means, axis=0)) >= FEWEST_UNITS for sample in samples)
+    return vary and abs(pulls).max() * len(pulls) < rounding
 
 
 def _moved(found: Interval, factor: float, shift: float) -> Interval:

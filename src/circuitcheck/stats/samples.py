@@ -68,6 +68,10 @@ class Sample:
     def mean(self) -> np.ndarray:
         return self.sums.sum(0) / self.n
 
+    @property
+    def unit_means(self) -> np.ndarray:
+        return self.sums / self.counts[:, None]
+
     def over(self, units: Sequence[int]) -> Sample:
         """The same values, laid out over a longer list of units."""
         number = {unit: index for index, unit in enumerate(units)}

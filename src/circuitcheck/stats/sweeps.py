@@ -33,7 +33,7 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     best, worst = np.sort(np.hstack([ranks(w @ sample.sums / (w @ sample.counts)[:, None]) for (w,) in draws]), 1)
     beyond = round(TAIL * len(best))
     caveat = why_unbounded([sample], units)
-    if not caveat and np.allclose(sample.sums / sample.counts[:, None], sample.mean, rtol=1e-12, atol=0):
+    if not caveat and np.allclose(sample.unit_means, sample.mean, rtol=1e-12, atol=0):
         caveat = CONSTANT
     found = []
     for index, gap in enumerate(gaps):
