@@ -62,6 +62,9 @@ def test_the_methods_named_are_exactly_those_that_fail(failing):
             cc.difference(measured(UP > 1.2, unit="rate"), measured(UP > 1.5, unit="rate")),
             r"\+30\.0% \[.*\] difference",
         ),
+        ((measured(UP) > 1.2) - (measured(UP) > 1.5), r"\+30\.0% \[.*\] difference"),
+        (measured(UP) - measured(UP / 2) > 0.75, r" 50\.0% \[[^+]*\] \("),
+        (1 - (measured(UP) > 1.5), r" 50\.0% \[[^+]*\] \("),
         (100 * measured(UP > 1.5, unit="rate"), r"\+50\.000 \[[^%]*\] .* above 0\.2"),
     ],
 )

@@ -245,6 +245,24 @@ def test_the_prompts_needed_give_about_80_percent_power():
     assert stats.nct.sf(stats.t.ppf(0.975, needed - 1), needed - 1, 0.3 * needed**0.5) == pytest.approx(0.8, abs=0.02)
 
 
+@pytest.mark.parametrize(
+    ("yes", "n", "bar"), [(19, 20, 0.9), (19, 20, 0.8), (14, 20, 0.5), (60, 100, 0.55), (3, 20, 0.3)]
+)
+def test_so_do_those_needed_for_a_rate(yes, n, bar):
+    needed = cc.Evidence().above(np.arange(n) < yes, bar).checks[0].needed
+    counts = np.arange(needed + 1)
+    tails = np.minimum(stats.binom.cdf(counts, needed, bar), stats.binom.sf(counts - 1, needed, bar))
+    assert stats.binom.pmf(counts, needed, yes / n) @ (tails < 0.025) == pytest.approx(0.8, abs=0.07)
+
+
+@pytest.mark.parametrize(("n", "bar"), [(12, 0.8), (20, 0.9), (20, 0.99)])
+def test_a_perfect_rate_needs_as_many_prompts_as_luck_could_not_give(n, bar):
+    always, fewest = measured(np.ones(n, bool)), np.log(0.025) / np.log(bar)
+    for finding in cc.Evidence().above(always, bar), cc.Evidence().below(always - measured(np.zeros(n, bool)), bar):
+        assert finding.checks[0].needed >= fewest
+    assert cc.Evidence().above(always, bar).checks[0].needed < fewest + 3
+
+
 def test_holm_and_the_chance_p_value():
     assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
     null = list(range(199))

@@ -13,6 +13,7 @@ from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.prompt import show_answers
 from circuitcheck.evidence.bars import Bar
 from circuitcheck.evidence.results import (
+    RATE_GAP,
     Cell,
     ChanceCheck,
     Check,
@@ -196,7 +197,9 @@ def _described(values: Any, found: Interval, label: str | None) -> Estimate:
 
 def _unit(values: Any) -> str:
     is_yes_or_no = not isinstance(values, Statistic) and np.asarray(values).dtype == bool
-    return mean(values).unit or ("rate" if is_yes_or_no else "")
+    unit = mean(values).unit or ("rate" if is_yes_or_no else "")
+    is_of_two = len(_inputs(values)) > 1 or getattr(values, "rates", None) is not None
+    return RATE_GAP if unit == "rate" and is_of_two else unit
 
 
 def _row(found: Interval, label: str) -> Estimate:

@@ -17,6 +17,8 @@ Sometimes = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 """Left out of the JSON where it does not apply."""
 Range = tuple[float | None, float | None]
 """None is an unbounded end."""
+RATE_GAP = "difference of rates"
+"""The unit of one rate less another."""
 
 
 @dataclass(frozen=True, kw_only=True)

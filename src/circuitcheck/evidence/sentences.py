@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from circuitcheck.evidence.choices import cell_words, failing_boxes, option_words
 from circuitcheck.evidence.results import (
+    RATE_GAP,
     AnyCheck,
     ChanceCheck,
     Estimate,
@@ -22,8 +23,7 @@ VERDICT_WORDS = {
     "skipped": "skipped",
     "error": "error",
 }
-_GAP = "difference of rates"
-_PERCENTAGES = ("rate", _GAP)
+_PERCENTAGES = ("rate", RATE_GAP)
 
 
 def number(value: float | None, missing: str = "n/a") -> str:
@@ -43,11 +43,11 @@ def unit_of(row: Estimate) -> str:
     """The unit that it is shown in. A rate that was scaled beyond 1 is no longer one."""
     if isinstance(row, RankCheck):
         return "rank"
-    if row.unit != "rate":
+    if row.unit not in _PERCENTAGES:
         return row.unit
     if any(abs(end or 0) > 1 for end in (row.estimate, row.low, row.high)):
         return ""
-    return _GAP if len(row.inputs) > 1 or " − " in row.label or (row.low or 0) < 0 else "rate"
+    return RATE_GAP if len(row.inputs) > 1 or (row.low or 0) < 0 else row.unit
 
 
 def parts_of(row: Estimate) -> list[Estimate]:
@@ -59,7 +59,7 @@ def amount(value: float | None, unit: str, missing: str = "n/a") -> str:
     if value is None:
         return missing
     if unit in _PERCENTAGES:
-        sign, digits = "+" * (unit == _GAP and value != 0), ".1f" if value == 0 or abs(value) >= 0.001 else ".2g"
+        sign, digits = "+" * (unit == RATE_GAP and value != 0), ".1f" if value == 0 or abs(value) >= 0.001 else ".2g"
         return f"{100 * value:{sign}{digits}}%".replace("-", "−")
     return f"{value:,.0f}" if unit in ("rank", "count") else number(value)
 
@@ -73,7 +73,7 @@ def bounds(row: Estimate) -> str:
 
 def unit_word(row: Estimate) -> str:
     """Empty where the number says it."""
-    return {"rate": "", "count": "", _GAP: "difference"}.get(unit_of(row), unit_of(row))
+    return {"rate": "", "count": "", RATE_GAP: "difference"}.get(unit_of(row), unit_of(row))
 
 
 def span(row: Estimate) -> str:

@@ -1,19 +1,24 @@
 """The 95% interval of a mean, a rate, a difference or a ratio."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
 from circuitcheck.stats.bootstrap import studentize
-from circuitcheck.stats.rates import Bounds, rate_bounds, rate_difference_bounds
+from circuitcheck.stats.rates import rate_bounds, rate_difference_bounds
 from circuitcheck.stats.samples import SEED, Sample, Statistic, first_mean, mean, mean_difference, samples_of
 from circuitcheck.stats.units import Units
 
 TAIL = 0.025
 CONSTANT = "the values do not vary"
+_Z = 1.959964
+
+Ends = Callable[[float], tuple[float, float]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,10 @@ class Interval:
     """How much of each side is there for the model's rounding."""
     widening: float | None = None
     """If its units share levels, how many times wider it is for that."""
-    bounds: Bounds | None = field(default=None, compare=False)
+    bounds: Ends | None = field(default=None, compare=False)
+    """Its ends for another probability in each tail."""
+    grown: Ends | None = field(default=None, compare=False)
+    """Its ends if so many times the units gave the same estimate."""
 
     def __repr__(self) -> str:
         size = f"n = {self.n}" + (f" in {self.units} clusters" if self.units != self.n and not self.widening else "")
@@ -69,8 +77,10 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     widening = units.widening(pulls)
 
     if all(sample.is_rate for sample in samples) and statistic.function in (first_mean, mean_difference):
-        sampling = rate_bounds(samples[0], units) if len(samples) == 1 else rate_difference_bounds(samples, units)
-        error, least, most = float(np.diff(sampling(TAIL))[0]) / (2 * 1.96), 1.0 - len(samples), 1.0
+        exact = rate_bounds(samples[0], units) if len(samples) == 1 else rate_difference_bounds(samples, units)
+        error, least, most = math.sqrt((pulls**2).sum() * widening.variance[0]), 1.0 - len(samples), 1.0
+        sampling: Ends = exact
+        grown: Ends = partial(exact, TAIL)
     else:
         result = studentize(samples, statistic.function, seed)
         is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
@@ -84,14 +94,18 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
         def sampling(tail: float) -> tuple[float, float]:
             return result.bounds(tail, float(widening(tail)[0]))
 
-    def bounds(tail: float) -> tuple[float, float]:
-        low, high = sampling(tail)
+        def grown(growth: float) -> tuple[float, float]:
+            reach = _Z * error / math.sqrt(growth)
+            return found.estimate - reach, found.estimate + reach
+
+    def with_rounding(low: float, high: float) -> tuple[float, float]:
         return max(float(low) - rounding, least), min(float(high) + rounding, most)
 
-    low, high = bounds(TAIL)
+    bounds, larger = _mapped(sampling, with_rounding), _mapped(grown, with_rounding)
+    low, high = with_rounding(*sampling(TAIL))
     wider = float(widening(TAIL)[0]) if units.links else None
     caveat = None if math.isfinite(high - low) else "too few of the values differ"
-    return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, wider, bounds)
+    return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, wider, bounds, larger)
 
 
 def why_unbounded(samples: list[Sample], units: Units) -> str | None:
@@ -114,7 +128,7 @@ def _moved(found: Interval, factor: float, shift: float) -> Interval:
         low, high = sorted(factor * end + shift for end in both)
         return low, high
 
-    (low, high), inner = ends(found.low, found.high), found.bounds
+    low, high = ends(found.low, found.high)
     return replace(
         found,
         estimate=factor * found.estimate + shift,
@@ -122,8 +136,13 @@ def _moved(found: Interval, factor: float, shift: float) -> Interval:
         high=high,
         error=abs(factor) * found.error,
         rounding=abs(factor) * found.rounding,
-        bounds=None if inner is None else lambda tail: ends(*inner(tail)),
+        bounds=_mapped(found.bounds, ends),
+        grown=_mapped(found.grown, ends),
     )
+
+
+def _mapped(inner: Ends | None, change: Callable[[float, float], tuple[float, float]]) -> Ends | None:
+    return None if inner is None else lambda given: change(*inner(given))
 
 
 def _as_statistic(values: Any) -> Statistic:

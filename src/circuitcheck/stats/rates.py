@@ -1,7 +1,8 @@
 """Intervals for rates, where a bootstrap would call 0 of 20 a certain zero."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 lazy from scipy.special import betaincinv, stdtrit
@@ -9,8 +10,10 @@ lazy from scipy.special import betaincinv, stdtrit
 from circuitcheck.stats.samples import Sample
 from circuitcheck.stats.units import Units
 
-Bounds = Callable[[float], tuple[float, float]]
-"""From the probability in each tail to the interval."""
+
+class RateBounds(Protocol):
+    def __call__(self, tail: float, growth: float = 1) -> tuple[float, float]:
+        """The interval with this probability in each tail, had `growth` times the units given the same rates."""
 
 
 def exact_binomial(successes: float, trials: float, tail: float) -> tuple[float, float]:
@@ -22,7 +25,7 @@ def exact_binomial(successes: float, trials: float, tail: float) -> tuple[float,
     )
 
 
-def rate_bounds(sample: Sample, units: Units) -> Bounds:
+def rate_bounds(sample: Sample, units: Units) -> RateBounds:
     """The exact interval, at the number of independent prompts that the clusters are worth (Korn and Graubard)."""
     rate, count, pulls = float(sample.mean[0]), len(sample.units), sample.pulls(len(units))
     if rate in (0, 1) or (count == sample.n and not units.links):
@@ -33,10 +36,10 @@ def rate_bounds(sample: Sample, units: Units) -> Bounds:
         degrees = min(float(units.widening(pulls).degrees[0]), count - 1)
         penalty = (stdtrit(sample.n - 1, 0.975) / stdtrit(degrees, 0.975)) ** 2
         trials = min(rate * (1 - rate) / variance * penalty if variance else math.inf, sample.n)
-    return lambda tail: exact_binomial(rate * trials, trials, tail)
+    return lambda tail, growth=1: exact_binomial(rate * trials * growth, trials * growth, tail)
 
 
-def rate_difference_bounds(samples: Sequence[Sample], units: Units) -> Bounds:
+def rate_difference_bounds(samples: Sequence[Sample], units: Units) -> RateBounds:
     """Newcombe's combination of the two rates' intervals, allowing for the units that they share."""
     first, second = samples
     a, b = float(first.mean[0]), float(second.mean[0])
@@ -44,16 +47,17 @@ def rate_difference_bounds(samples: Sequence[Sample], units: Units) -> Bounds:
     of_first, of_second, of_gap = (_variance(pulls, units) for pulls in (pulls_a, pulls_b, pulls_a - pulls_b))
     spread = math.sqrt(of_first * of_second)
     correlation = max(min((of_first + of_second - of_gap) / 2 / spread, 1), -1) if spread else 0
-    if correlation > 0:
-        # Newcombe's continuity correction: agreeing on every prompt does not make the difference certain.
-        correlation = max(correlation - 0.5 / (first.n * second.n) / spread, 0)
+    # Newcombe's continuity correction: agreeing on every prompt does not make the difference certain.
+    correction = 0.5 / (first.n * second.n) / spread if correlation > 0 else 0
     of_a, of_b = rate_bounds(first, units), rate_bounds(second, units)
 
-    def combined(x: float, y: float) -> float:
-        return math.sqrt(max(x * x + y * y - 2 * correlation * x * y, 0))
+    def bounds(tail: float, growth: float = 1) -> tuple[float, float]:
+        (low_a, high_a), (low_b, high_b) = of_a(tail, growth), of_b(tail, growth)
+        corrected = max(correlation - correction / growth, min(correlation, 0))
 
-    def bounds(tail: float) -> tuple[float, float]:
-        (low_a, high_a), (low_b, high_b) = of_a(tail), of_b(tail)
+        def combined(x: float, y: float) -> float:
+            return math.sqrt(max(x * x + y * y - 2 * corrected * x * y, 0))
+
         return a - b - combined(a - low_a, high_b - b), a - b + combined(high_a - a, b - low_b)
 
     return bounds

@@ -1,15 +1,14 @@
 """Judging an interval against a claim, and what follows from it."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from circuitcheck.core.design import FEWEST_UNITS
 from circuitcheck.stats.intervals import TAIL, Interval
 from circuitcheck.stats.rates import exact_binomial
 from circuitcheck.stats.samples import RESAMPLES
 
-_Z_LEVEL, _Z_POWER = 1.959964, 0.841621
+_POWER, _MOST_GROWTH = 0.8, 1e10
 _FEWEST_BETTER = 10
 # In the order in which they decide a claim made of several parts.
 _VERDICTS = ("error", "refuted", "inconclusive", "pass", "skipped")
@@ -31,32 +30,24 @@ class Region:
         """One-sided: the smallest tail at which the claim would pass. So a claim passes when p ≤ 0.025."""
         if (bounds := found.bounds) is None:
             return None
-        fails, passes = 1 / (RESAMPLES + 1), 1.0
-        for _ in range(24):
-            tail = math.sqrt(fails * passes)
-            if self.judge(*bounds(tail)) == "pass":
-                passes = tail
-            else:
-                fails = tail
-        return passes
+        return _least(lambda tail: self.judge(*bounds(tail)) == "pass", 1 / (RESAMPLES + 1), 1)
 
     def units_needed(self, found: Interval) -> int | None:
         """About how many prompts or clusters settle it with 80% power, if the estimate is the truth."""
-        near, far = sorted(abs(found.estimate - edge) - found.rounding for edge in (self.low, self.high))
-        if found.caveat or not (near > 0 and found.error > 0):
+        if found.caveat or (grown := found.grown) is None:
             return None
         inside = self.low < found.estimate < self.high
 
-        def power(units: float) -> float:
-            error = found.error * math.sqrt(found.units / units)
-            misses = (_normal(_Z_LEVEL - distance / error) for distance in ((near, far) if inside else (near,)))
-            return 1 - sum(misses)
+        def is_enough(growth: float) -> bool:
+            (low, high), error = grown(growth), max(found.error / math.sqrt(growth), 1e-300)
+            # How far the estimate may stray before the interval touches the bar.
+            room = (low - self.low, self.high - high) if inside else (max(self.low - high, low - self.high),)
+            return sum(_normal(-each / error) for each in room) <= 1 - _POWER
 
-        units = found.units * ((_Z_LEVEL + _Z_POWER) * found.error / near) ** 2
-        while power(units) < 0.7999:
-            units *= 1.02
+        if not is_enough(_MOST_GROWTH):
+            return None
         # Two more units pay for estimating the spread (Guenther's correction).
-        return max(math.ceil(units) + 2, found.units + 1, FEWEST_UNITS)
+        return math.ceil(found.units * _least(is_enough, 1, _MOST_GROWTH)) + 2
 
 
 def combine(verdicts: Iterable[str]) -> str:
@@ -94,6 +85,14 @@ def holm(p_values: Sequence[float]) -> list[float]:
     for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
         adjusted[index] = running = min(max(running, (len(p_values) - rank) * p_values[index]), 1)
     return adjusted
+
+
+def _least(holds: Callable[[float], bool], low: float, high: float) -> float:
+    """The least number between these for which it holds; it does for all above that."""
+    for _ in range(24):
+        middle = math.sqrt(low * high)
+        low, high = (low, middle) if holds(middle) else (middle, high)
+    return high
 
 
 def _normal(z: float) -> float:
