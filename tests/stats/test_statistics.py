@@ -240,9 +240,15 @@ def test_a_rank_is_judged_at_the_level_of_every_other_verdict():
 
 
 def test_the_prompts_needed_give_about_80_percent_power():
-    values = np.random.default_rng(6).normal(size=20)
+    values = stats.norm.ppf(np.arange(0.5, 20) / 20)  # With no skew, as Student's power takes them to be.
     needed = Region(low=0).units_needed(cc.interval(stats.zscore(values, ddof=1) + 0.3))
     assert stats.nct.sf(stats.t.ppf(0.975, needed - 1), needed - 1, 0.3 * needed**0.5) == pytest.approx(0.8, abs=0.02)
+
+
+def test_a_long_tail_toward_the_bar_needs_more():
+    rng, values = np.random.default_rng(0), 0.5 - stats.zscore(stats.lognorm(1.5).ppf(np.arange(0.5, 20) / 20))
+    needed = Region(low=0).units_needed(cc.interval(values))
+    assert np.mean([cc.interval(rng.choice(values, needed)).low > 0 for _ in range(100)]) > 0.75
 
 
 @pytest.mark.parametrize(

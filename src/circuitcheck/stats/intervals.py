@@ -7,16 +7,16 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import ndtri, stdtrit
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
-from circuitcheck.stats.bootstrap import studentize
+from circuitcheck.stats.bootstrap import Studentized, studentize
 from circuitcheck.stats.rates import rate_bounds, rate_difference_bounds
 from circuitcheck.stats.samples import SEED, Sample, Statistic, first_mean, mean, mean_difference, samples_of
-from circuitcheck.stats.units import Units
+from circuitcheck.stats.units import Units, Widening
 
 TAIL = 0.025
 CONSTANT = "the values do not vary"
-_Z = 1.959964
 
 Ends = Callable[[float], tuple[float, float]]
 
@@ -90,13 +90,7 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
         if is_constant:
             return replace(found, caveat=CONSTANT)
         error, least, most = result.error * math.sqrt(widening.variance[0]), -math.inf, math.inf
-
-        def sampling(tail: float) -> tuple[float, float]:
-            return result.bounds(tail, float(widening(tail)[0]))
-
-        def grown(growth: float) -> tuple[float, float]:
-            reach = _Z * error / math.sqrt(growth)
-            return found.estimate - reach, found.estimate + reach
+        sampling, grown = _widened(result, widening, error)
 
     def with_rounding(low: float, high: float) -> tuple[float, float]:
         return max(float(low) - rounding, least), min(float(high) + rounding, most)
@@ -112,6 +106,22 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
         return f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
+
+
+def _widened(result: Studentized, widening: Widening, error: float) -> tuple[Ends, Ends]:
+    """The bootstrap's `bounds` and `grown`, allowing for the links between units."""
+
+    def bounds(tail: float) -> tuple[float, float]:
+        return result.bounds(tail, float(widening(tail)[0]))
+
+    def grown(growth: float) -> tuple[float, float]:
+        # A long tail takes an end beyond Student's, by an amount that fades faster than the width does.
+        student = stdtrit(widening.independent_degrees, 1 - TAIL) * error
+        beyond = (abs(np.subtract(bounds(TAIL), result.estimate)) - student).clip(0)
+        below, above = ndtri(1 - TAIL) * error / math.sqrt(growth) + beyond / growth
+        return result.estimate - below, result.estimate + above
+
+    return bounds, grown
 
 
 def _is_identity(samples: list[Sample], pulls: np.ndarray, rounding: float) -> bool:
