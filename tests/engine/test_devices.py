@@ -106,6 +106,7 @@ def test_half_precision_is_used_only_when_asked(tiny_folder, tiny, mixed):
     half = cc.load_model(tiny_folder("gpt2"), device="cpu", precision="bfloat16")
     edit = cc.ablate("L1H0", "mean")
     assert 1e-4 < abs(np.asarray(cc.logit_diff(half, mixed, edit) - cc.logit_diff(tiny, mixed, edit))).max() < 0.3
+    assert cc.measure(half, mixed, lambda logits, prompt: logits[0] > 0).rounding.all()
 
 
 @pytest.mark.gpu

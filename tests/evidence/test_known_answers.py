@@ -51,6 +51,16 @@ def test_no_effect_at_all_can_be_claimed_as_a_rate(gpt2, women):
     assert [cc.Evidence().above(abs(each) < 0.01, 0.5).verdict for each in effects] == ["pass", "pass", "refuted"]
 
 
+def test_a_metric_that_says_yes_or_no_is_a_rate(gpt2, women):
+    def prefers_she(logits, prompt):
+        return logits[prompt.correct[0]] > logits[prompt.incorrect[0]]
+
+    clean, swapped = (cc.measure(gpt2, women, prefers_she, corrupted=each) for each in (False, True))
+    assert cc.interval(clean).low == pytest.approx(0.025 ** (1 / 16))
+    assert [cc.Evidence().above(each, 0.5).verdict for each in (clean, swapped)] == ["pass", "refuted"]
+    assert cc.Evidence().below(cc.ablation_effect(gpt2, women, GENDER_HEADS, "corrupt", metric=prefers_she), -0.3)
+
+
 def test_minimality_finds_the_head_that_was_added_for_nothing(gpt2, women):
     losses, evidence = cc.minimality(gpt2, women, GENDER_HEADS + " L2H7"), cc.Evidence()
     assert {head: evidence.above(loss, 0.1).verdict for head, loss in losses.items()} == {

@@ -74,7 +74,10 @@ class Scorer:
         """[prompt, variant]"""
         if callable(metric):
             label, unit = getattr(metric, "__name__", "metric").strip("<>").replace("_", " "), ""
-            values, origin = self._own(metric)
+            values, is_yes_or_no, origin = self._own(metric)
+            # Nothing says which answers rounding could have flipped, so where it is coarse they stay numbers.
+            if is_yes_or_no and self.model.precision in ("float32", "float64"):
+                return Measurement(values.astype(bool), self.prompts, label, "rate", origin=origin)
             # Of your own metric only the size is known: about 1 is taken as logits, and less as a probability.
             scale = np.maximum(abs(values).clip(0.01, 1), abs(values) / 10)
         elif metric not in METRICS:
@@ -180,18 +183,21 @@ class Scorer:
             )
         return tokens.astype(int), leads <= self.model.rounding, origin
 
-    def _own(self, metric: Callable[[Any, Scored], Any]) -> tuple[np.ndarray, Origin]:
-        answers = self._answers
+    def _own(self, metric: Callable[[Any, Scored], Any]) -> tuple[np.ndarray, bool, Origin]:
+        """The values, whether the metric gave only booleans, and their origin."""
+        answers, kinds = self._answers, set[str]()
 
         def score(logits: Any, case: Case) -> float:
             row = self.prompts[case.number]
             value = metric(logits, Scored(row, list(map(plain, case.tokens)), answers[case.number]))
+            kinds.add(str(getattr(value, "dtype", type(value).__name__)).removeprefix("torch."))
             try:
                 return float(value)
             except TypeError, ValueError, RuntimeError:
                 raise CircuitcheckError(f"{row.place}: the metric gave {value!r:.60}, not one number") from None
 
-        return self._scores(self.query.cases, score)
+        values, origin = self._scores(self.query.cases, score)
+        return values, kinds == {"bool"}, origin
 
     def _scores(self, cases: Sequence[Case], score: Any) -> tuple[np.ndarray, Origin]:
         executor = self.model.executor(cases, self.query.job, self.untrained)
