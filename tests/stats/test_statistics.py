@@ -156,9 +156,9 @@ def test_measurements_on_different_prompts_do_not_pair():
 def test_nothing_passes_without_a_real_interval(values):
     evidence = cc.Evidence(is_control=True)
     findings = [
-        evidence.above(values, -99),
-        evidence.below(values, 999),
-        evidence.within(values, 999),
+        evidence.above(values, 0.01),
+        evidence.below(values, 1),
+        evidence.within(values, 999, of=999.01),
         evidence.not_above(values),
     ]
     assert {finding.verdict for finding in findings} == {"inconclusive"}

@@ -212,7 +212,8 @@ def _label(name: str, inputs: Sequence[Any]) -> str:
 
     texts = list(map(text, inputs))
     if name in _SIGNS:
-        first = texts[0] if name in ("add", "subtract", *_COMPARISONS) else _bracketed(texts[0])
+        is_plain = name in _COMPARISONS or (name in ("add", "subtract") and not _compares(texts[0]))
+        first = texts[0] if is_plain else _bracketed(texts[0])
         return f"{first} {_SIGNS[name]} {_bracketed(texts[1])}"
     if name in _FORMS:
         return _FORMS[name].format(texts[0] if name == "absolute" else _bracketed(texts[0]))
@@ -226,7 +227,11 @@ def _unit(name: str, inputs: Sequence[Any], measured: Sequence[Measurement]) -> 
 
 
 def _bracketed(label: str) -> str:
-    return f"({label})" if " − " in label or " + " in label else label
+    return f"({label})" if " − " in label or " + " in label or _compares(label) else label
+
+
+def _compares(label: str) -> bool:
+    return any(f" {sign} " in label for sign in _COMPARISONS.values())
 
 
 def _is_measurement(value: Any) -> TypeGuard[Measurement]:

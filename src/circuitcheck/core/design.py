@@ -60,6 +60,8 @@ class Design:
     def of_labels(cls, size: int, clusters: Clusters) -> Design:
         factors = []
         for name, labels in (clusters if isinstance(clusters, Mapping) else {"cluster": clusters}).items():
+            if isinstance(labels, str):
+                raise CircuitcheckError(f"expected a label for each value, such as prompts.column({labels!r})")
             if len(labels) != size:
                 raise CircuitcheckError(f"{len(labels)} {name} labels for {size} values")
             factors.append(Factor(name, [(f"{name}: {label}",) for label in labels]))

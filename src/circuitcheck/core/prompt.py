@@ -51,11 +51,15 @@ class Prompt:
         return BETWEEN_MESSAGES.join(contents)
 
     def __getitem__(self, column: str) -> str:
-        try:
-            return self.columns[column_key(column)]
-        except KeyError:
-            found = ", ".join([*self.columns, *self.token_roles]) or "none"
-            raise PromptError(f"{self.place}: no column {column!r} (other columns: {found})") from None
+        """A cell. Answers come without their leading space, and alternatives with `|` between them."""
+        if (key := column_key(column)) in self.columns:
+            return self.columns[key]
+        if key in ("correct", "incorrect") and (answers := getattr(self, key)):
+            return "|".join(str(answer).removeprefix(" ") for answer in answers)
+        if key in ("corrupted", "cluster") and (cell := getattr(self, key)):
+            return cell
+        found = ", ".join([*self.columns, *self.token_roles]) or "none"
+        raise PromptError(f"{self.place}: no column {column!r} (other columns: {found})")
 
 
 def as_it_looks(text: str) -> str:

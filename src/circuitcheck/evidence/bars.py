@@ -4,7 +4,10 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.stats.samples import Statistic
 from circuitcheck.stats.verdicts import Region
 
 Amount = float | Mapping[str, float]
@@ -44,7 +47,20 @@ class Bar:
         return Region(low=0), f"no bar was given in {unit!r}; give one for each unit, as in {{{example}}}"
 
 
+def require_doubt(region: Region, least: float) -> None:
+    """For a rate, from 0 to 1, or a difference of rates. A bar beyond those would give one verdict on any data."""
+    if region.low > 1 or region.high < least or (region.low < least and region.high > 1):
+        edge = region.low if math.isinf(region.high) else region.high
+        raise CircuitcheckError(
+            f"these values lie between {least:g} and 1, so a bar of {edge:g} tests nothing; write 5% as 0.05"
+        )
+
+
 def finite(number: float) -> float:
+    if isinstance(number, str) or np.ndim(number) or isinstance(number, Statistic):
+        raise CircuitcheckError(
+            f"the bar must be one number, found {number!r:.60}; to compare a with b, give a - b or difference(a, b)"
+        )
     if not math.isfinite(number):
         raise CircuitcheckError(f"the bar must be a finite number, found {number}")
     return float(number)

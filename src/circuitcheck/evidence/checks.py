@@ -11,7 +11,7 @@ import numpy as np
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.prompt import show_answers
-from circuitcheck.evidence.bars import Bar
+from circuitcheck.evidence.bars import Bar, require_doubt
 from circuitcheck.evidence.results import (
     RATE_GAP,
     Cell,
@@ -27,13 +27,14 @@ from circuitcheck.evidence.results import (
 )
 from circuitcheck.measures.chance import Chance
 from circuitcheck.measures.grids import Grid
-from circuitcheck.stats.intervals import Interval, interval
+from circuitcheck.stats.intervals import TAIL, Interval, interval, least_rate
 from circuitcheck.stats.samples import Statistic, mean
 from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, combine
 
 # Float32 rounding can carry a mean across the edge of its last printed digit.
 _ROUNDING = 2e-5
+_FEWEST_RIVALS = round(1 / TAIL) - 1
 
 
 def measurements(values: Any) -> list[Measurement]:
@@ -56,6 +57,8 @@ def estimated(values: Any, label: str) -> Estimate:
 
 def compared(values: Any, region: Region, label: str | None, detail: bool = True) -> IntervalCheck:
     found, statistic = interval(values), mean(values)
+    if (least := least_rate(values)) is not None:
+        require_doubt(region, least)
     verdict = region.judge(found.low, found.high)
     described = _described(values, found, label) if detail else _row(found, label or statistic.label)
     check = IntervalCheck(
@@ -102,7 +105,8 @@ def reproduced(measured: Any, published: str, label: str | None) -> FigureCheck:
         digits = -int(printed.as_tuple().exponent)
     except InvalidOperation, ValueError:
         raise CircuitcheckError(f"cannot read the published figure {published!r} as a number") from None
-    found = shown(measured, label) if np.ndim(measured) else Estimate(label=label, estimate=_number(measured), n=1)
+    has_interval = isinstance(measured, Statistic) or np.ndim(measured)
+    found = shown(measured, label) if has_interval else Estimate(label=label, estimate=_number(measured), n=1)
     if found.estimate is None:
         raise CircuitcheckError(f"{label}: the measured value is NaN or infinite")
     scale, suffix = (100, "%") if published.endswith("%") else (1, "")
@@ -146,6 +150,8 @@ def beyond_chance(result: Chance, label: str | None) -> ChanceCheck:
         null=null,
         rivals=result.rivals,
     )
+    if verdict == "inconclusive" and len(null) < _FEWEST_RIVALS:
+        return _withheld(check, f"nothing can pass against fewer than {_FEWEST_RIVALS} random {result.rivals}")
     return _withheld(check, _selection(result.drop) or (check.caveat if verdict == "pass" else None))
 
 

@@ -99,12 +99,14 @@ class Evidence:
 
     def in_top(self, sweep: Measurement, names: Names, count: int) -> Finding:
         """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest in 97.5% of resamples."""
+        _expect(sweep, Measurement, "a measurement of many parts, such as patch_heads(...)")
         if not 0 < count < len(sweep.names):
             raise CircuitcheckError(f"cannot take the top {count} of {len(sweep.names)}")
         return self._keep(list(ranked(self._noted(sweep), sweep.known(names), count)))
 
     def beats_chance(self, result: Chance, *, label: str | None = None) -> Finding:
         """The intervention lowers the metric more than it does on random heads or directions, at p ≤ 0.025."""
+        _expect(result, Chance, "chance(...) or overlap(...)")
         self._noted(result.drop)
         return self._keep([beyond_chance(result, label)])
 
@@ -116,6 +118,7 @@ class Evidence:
     def rejects(self, finding: Finding) -> Finding:
         """For negative controls: turns any finding around, so that each of its comparisons must not pass."""
         self._require_control("rejects")
+        _expect(finding, Finding, "a finding, such as evidence.above(...)")
         turned = {id(check): inverted(check) for check in finding.checks}
         self.checks = [turned.get(id(check), check) for check in self.checks]
         return Finding(self, tuple(turned.values()))
@@ -128,10 +131,7 @@ class Evidence:
         self.notes.append(str(text))
 
     def figure(self, figure: Figure) -> None:
-        if not isinstance(figure, Figure):
-            raise CircuitcheckError(
-                f"expected head_map(...), heatmap(...) or interval_chart(...), found {figure!r:.60}"
-            )
+        _expect(figure, Figure, "head_map(...), heatmap(...) or interval_chart(...)")
         self.figures.append(figure)
 
     def result(self, case: ClaimCase) -> Result:
@@ -188,6 +188,11 @@ class Evidence:
             self._origin |= source.origin
             self._prompts.add(_fingerprint(source))
         return values
+
+
+def _expect(given: object, kind: Any, wanted: str) -> None:
+    if not isinstance(given, kind):
+        raise CircuitcheckError(f"expected {wanted}, found {given!r:.60}")
 
 
 def _facts(source: Measurement, bos_varies: bool) -> SetFacts:

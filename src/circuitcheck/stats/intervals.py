@@ -76,15 +76,15 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     pulls = np.sum([sample.pulls(len(units)) @ slope[:, None] for sample, slope in slopes], 0)
     widening = units.widening(pulls)
 
-    if all(sample.is_rate for sample in samples) and statistic.function in (first_mean, mean_difference):
+    if (least := least_rate(statistic)) is not None:
         exact = rate_bounds(samples[0], units) if len(samples) == 1 else rate_difference_bounds(samples, units)
-        error, least, most = math.sqrt((pulls**2).sum() * widening.variance[0]), 1.0 - len(samples), 1.0
+        error, most = math.sqrt((pulls**2).sum() * widening.variance[0]), 1.0
         sampling: Ends = exact
         grown: Ends = partial(exact, TAIL)
     else:
         result = studentize(samples, statistic.function, seed)
         is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
-        if (is_constant or np.isinf(result.bounds(TAIL, 1)).any()) and _is_identity(samples, pulls, rounding):
+        if (is_constant or np.isinf(result.bounds(TAIL, 1)).any()) and _is_identity(statistic, pulls, rounding):
             ends = low, high = found.estimate - rounding, found.estimate + rounding
             return replace(found, low=low, high=high, error=0.0, rounding=rounding, bounds=lambda tail: ends)
         if is_constant:
@@ -100,6 +100,13 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     wider = float(widening(TAIL)[0]) if units.links else None
     caveat = None if math.isfinite(high - low) else "too few of the values differ"
     return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, wider, bounds, larger)
+
+
+def least_rate(values: Any) -> float | None:
+    """0 for a rate, −1 for a difference of two, and otherwise None."""
+    statistic = _as_statistic(values)
+    are_rates = all(np.asarray(source).dtype == bool for source in statistic.inputs)
+    return 1.0 - len(statistic.inputs) if are_rates and statistic.function in (first_mean, mean_difference) else None
 
 
 def why_unbounded(samples: list[Sample], units: Units) -> str | None:
@@ -124,12 +131,12 @@ def _widened(result: Studentized, widening: Widening, error: float) -> tuple[End
     return bounds, grown
 
 
-def _is_identity(samples: list[Sample], pulls: np.ndarray, rounding: float) -> bool:
+def _is_identity(statistic: Statistic, pulls: np.ndarray, rounding: float) -> bool:
     """Whether inputs that vary give every unit the same result, as a patch that restores all of a run does.
 
     Rounding alone decides whether such a result has any spread. Inputs of few values could agree by luck.
     """
-    vary = all(len(np.unique(sample.unit_means, axis=0)) >= FEWEST_UNITS for sample in samples)
+    vary = all(len(np.unique(np.asarray(source), axis=0)) >= FEWEST_UNITS for source in statistic.inputs)
     return vary and abs(pulls).max() * len(pulls) < rounding
 
 

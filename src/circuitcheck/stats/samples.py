@@ -39,7 +39,6 @@ class Sample:
     counts: np.ndarray
     """[unit]"""
     units: tuple[int, ...]
-    is_rate: bool
     rounding: np.ndarray
     """[column]: how far rounding could have moved the mean. It is shared by like prompts, so does not average out."""
 
@@ -52,7 +51,7 @@ class Sample:
         # A fixed order of units makes the interval independent of the order of the prompts.
         order = np.argsort(sums[:, 0], kind="stable") if table.shape[1] == 1 else np.arange(len(units))
         rounding = source.rounding.mean(0).ravel() if hasattr(source, "rounding") else np.zeros(table.shape[1])
-        return cls(sums[order], counts[order], tuple(units[order].tolist()), np.asarray(source).dtype == bool, rounding)
+        return cls(sums[order], counts[order], tuple(units[order].tolist()), rounding)
 
     def pulls(self, units: int) -> np.ndarray:
         """[unit, column]: how far each of all the units moves the mean."""
@@ -151,6 +150,8 @@ def _constant(number: Any) -> float:
 def mean(values: Any) -> Statistic:
     if isinstance(values, Statistic):
         return values
+    if np.ndim(values) == 0:
+        raise CircuitcheckError(f"expected one value per prompt, found {values!r:.60}")
     if np.ndim(values) != 1:
         raise CircuitcheckError(
             f"expected one value per prompt, found shape {np.shape(values)}; choose a head with ['L7H3'] or .each(...)"
@@ -202,6 +203,9 @@ def ratio(numerator: Any, denominator: Any) -> Statistic:
 
 def top_share(sweep: Any, count: int) -> Statistic:
     """The share of all heads' summed |mean effect| that the `count` largest have."""
+    parts = np.size(sweep) // len(sweep)
+    if not 0 < count <= parts:
+        raise CircuitcheckError(f"cannot take the top {count} of {parts}")
 
     def function(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         size = abs(means[0])
