@@ -44,6 +44,25 @@ def test_coverage_on_clusters():
     assert 0.93 <= simulate(clustered, 0)[0] <= 0.97
 
 
+@pytest.mark.parametrize("sizes", [[20] + [1] * 20, [1, 1, 2, 2, 4, 8, 12, 20]], ids=["one large", "uneven"])
+@pytest.mark.parametrize("is_rate", [False, True])
+def test_coverage_on_clusters_of_unlike_sizes(sizes, is_rate):
+    def draw(rng):
+        values = np.repeat(rng.normal(size=len(sizes)), sizes) + rng.normal(size=sum(sizes))
+        return values > 0 if is_rate else values, np.repeat(np.arange(len(sizes)), sizes)
+
+    assert simulate(draw, is_rate / 2)[0] >= 0.94
+
+
+def test_unlike_clusters_get_the_jackknifes_error():
+    values, clusters = np.random.default_rng(0).normal(size=40), np.arange(40).clip(max=20)
+    values[20:] += 1
+    moves = [values[clusters != each].mean() - values.mean() for each in range(21)]
+    found = cc.interval(values, clusters)
+    assert found.error == pytest.approx(np.sqrt(20 / 21 * np.square(moves).sum()))
+    assert found.widening > 1.5
+
+
 def test_coverage_of_an_unpaired_difference():
     assert 0.93 <= simulate(lambda rng: (cc.difference(rng.normal(1, 3, 20), rng.normal(size=12)),), 1, 800)[0] <= 0.97
 

@@ -97,7 +97,7 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
 
     bounds, larger = _mapped(sampling, with_rounding), _mapped(grown, with_rounding)
     low, high = with_rounding(*sampling(TAIL))
-    wider = float(widening(TAIL)[0]) if units.links else None
+    wider = units.worth_saying(float(widening(TAIL)[0]))
     caveat = None if math.isfinite(high - low) else "too few of the values differ"
     return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, wider, bounds, larger)
 

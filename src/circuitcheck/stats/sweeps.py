@@ -18,7 +18,7 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     (sample,), units = samples_of([sweep])
     pulls = sample.pulls(len(units))
     gaps = [sample.mean - sample.mean[column] for column in columns]
-    scales = [units.widening(pulls - pulls[:, [column]])(TAIL) if units.links else None for column in columns]
+    scales = [None if units.is_plain else units.widening(pulls - pulls[:, [column]])(TAIL) for column in columns]
 
     def ranks(means: np.ndarray) -> np.ndarray:
         """[best or worst, resample, column]. What rounding could decide, like a tie, counts against both ends."""
@@ -39,7 +39,7 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     for index, gap in enumerate(gaps):
         low, high = (1, len(gap)) if caveat else (best[beyond, index], worst[-1 - beyond, index])
         rank = Interval(float((gap >= 0).sum()), float(low), float(high), sample.n, len(units), caveat=caveat)
-        rank = rank if (scale := scales[index]) is None else replace(rank, widening=float(scale.mean()))
+        rank = rank if (scale := scales[index]) is None else replace(rank, widening=units.worth_saying(scale.mean()))
         found.append((rank, float((worst[:, index] <= top).mean())))
     return found
 

@@ -1,14 +1,14 @@
 """The units that are resampled, and the links between them that resampling alone would miss.
 
-Values with all the same levels form one unit. With one factor those are its clusters, and that is all. With crossed
-factors, units that share any level are linked, and the bootstrap over units is widened to the variance of the mean
-that the links give (Cameron, Gelbach and Miller 2011), at Satterthwaite's degrees of freedom.
+Values with all the same levels form one unit. With one factor those are its clusters, and the bootstrap is widened as
+far as their sizes differ. With crossed factors, units that share any level are linked, and it is widened to the
+variance of the mean that the links give (Cameron, Gelbach and Miller 2011), at Satterthwaite's degrees of freedom.
 """
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain, combinations
 from typing import Any
 
@@ -94,6 +94,11 @@ class Units:
     def __len__(self) -> int:
         return len(self.weights)
 
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether its units are independent and of one size, so that the bootstrap needs no widening."""
+        return self.links is None and all(np.ptp(own[own > 0]) == 0 for own in self.weights.T)
+
     @property
     def too_linked(self) -> bool:
         return self.links is not None and self.links.share >= _MOST_LINKED
@@ -101,14 +106,32 @@ class Units:
     def widening(self, pulls: np.ndarray) -> Widening:
         """`pulls` is [unit, column]: how far each unit moves the estimate. Links never narrow an interval."""
         alone, usual = (pulls**2).sum(0), max(len(self) - 1, 1)
-        if self.links is None:
+        if self.is_plain:
             return Widening(np.ones_like(alone), np.full_like(alone, usual), usual)
+        if self.links is None:
+            return self._for_sizes(pulls, usual)
         alone = np.where(alone > 0, alone, np.inf) / (1 - (self.weights**2).sum(0).max())
         variance = np.maximum(self.links.variance(pulls) / alone, 1)
         # A factor costs degrees of freedom only as far as it adds variance.
         noise = sum((np.maximum(own.variance(pulls) / alone, 1) ** 2 - 1) / degrees for own, degrees in self.factors)
         fewest = min(degrees for _, degrees in self.factors)
         return Widening(variance, np.clip(variance**2 / (noise + 1 / usual), min(fewest, usual), usual), usual)
+
+    def worth_saying(self, times: float) -> float | None:
+        """A widening, unless it is only for clusters of nearly one size."""
+        return float(times) if self.links or times >= 1.1 else None
+
+    def _for_sizes(self, pulls: np.ndarray, usual: int) -> Widening:
+        """A large cluster draws the mean to itself, which hides its pull. The jackknife's variance restores that."""
+        is_in = self.weights > 0
+        counts, effective = is_in.sum(0), 1 / (self.weights**2).sum(0)
+        hidden = np.where(is_in, (1 - 1 / counts) / np.maximum(1 - self.weights, 1e-9), 0).max(1)
+        restored, alone = (pulls * hidden[:, None]) ** 2, (pulls**2).sum(0)
+        # Each design has the degrees of freedom of Kish's effective count, as far as the variance is its own.
+        lost = 1 / np.maximum(effective - 1, 1) - 1 / np.maximum(counts - 1, 1)
+        shares = is_in.T @ restored / np.maximum(restored.sum(0), 1e-300)
+        degrees = 1 / (1 / usual + (shares**2 * lost[:, None]).max(0).clip(0))
+        return Widening(np.maximum(restored.sum(0) / np.where(alone > 0, alone, np.inf), 1), degrees, usual)
 
 
 @lru_cache(maxsize=64)
