@@ -145,6 +145,15 @@ def test_paired_rates_agree_with_mcnemars_exact_test(only_first, both, passes):
     assert found.high - found.low > 0.1
 
 
+@pytest.mark.parametrize("n", [20, 200])
+def test_rates_that_seldom_disagree_are_not_taken_as_closer_than_they_are(n):
+    """By the exact chance of each count of disagreements, whatever their true rate."""
+    counts, rows = np.arange(n // 2), np.arange(n)
+    highs = np.array([cc.interval(measured(rows < n // 2 + k) - measured(rows < n // 2)).high for k in counts])
+    for truth in np.linspace(0.001, 0.2, 200):
+        assert stats.binom.pmf(counts, n, truth) @ (highs < truth) < 0.026
+
+
 def test_clusters_that_two_sets_share_are_resampled_together():
     rng = np.random.default_rng(3)
     common, clusters = rng.normal(0, 5, 30), [f"c{i}" for i in range(30)]

@@ -25,16 +25,15 @@ from circuitcheck.evidence.results import (
     RankCheck,
     Table,
 )
-from circuitcheck.measures.chance import Chance
+from circuitcheck.measures.chance import FEWEST_SETS, Chance
 from circuitcheck.measures.grids import Grid
-from circuitcheck.stats.intervals import TAIL, Interval, interval, least_rate
+from circuitcheck.stats.intervals import Interval, interval, least_rate
 from circuitcheck.stats.samples import Statistic, mean
 from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, combine
 
 # Float32 rounding can carry a mean across the edge of its last printed digit.
 _ROUNDING = 2e-5
-_FEWEST_RIVALS = round(1 / TAIL) - 1
 
 
 def measurements(values: Any) -> list[Measurement]:
@@ -150,8 +149,8 @@ def beyond_chance(result: Chance, label: str | None) -> ChanceCheck:
         null=null,
         rivals=result.rivals,
     )
-    if verdict == "inconclusive" and len(null) < _FEWEST_RIVALS:
-        return _withheld(check, f"nothing can pass against fewer than {_FEWEST_RIVALS} random {result.rivals}")
+    if verdict == "inconclusive" and len(null) < FEWEST_SETS:
+        return _withheld(check, f"nothing can pass against fewer than {FEWEST_SETS} random {result.rivals}")
     return _withheld(check, _selection(result.drop) or (check.caveat if verdict == "pass" else None))
 
 

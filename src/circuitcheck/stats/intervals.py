@@ -11,7 +11,7 @@ lazy from scipy.special import ndtri, stdtrit
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
 from circuitcheck.stats.bootstrap import Studentized, studentize
-from circuitcheck.stats.rates import rate_bounds, rate_difference_bounds
+from circuitcheck.stats.rates import bounds_of_rates
 from circuitcheck.stats.samples import SEED, Sample, Statistic, first_mean, mean, mean_difference, samples_of
 from circuitcheck.stats.units import Units, Widening
 
@@ -77,7 +77,7 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     widening = units.widening(pulls)
 
     if (least := least_rate(statistic)) is not None:
-        exact = rate_bounds(samples[0], units) if len(samples) == 1 else rate_difference_bounds(samples, units)
+        exact = bounds_of_rates(statistic.inputs, samples, units)
         error, most = math.sqrt((pulls**2).sum() * widening.variance[0]), 1.0
         sampling: Ends = exact
         grown: Ends = partial(exact, TAIL)

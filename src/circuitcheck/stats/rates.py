@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 lazy from scipy.special import betaincinv, stdtrit
@@ -25,7 +25,26 @@ def exact_binomial(successes: float, trials: float, tail: float) -> tuple[float,
     )
 
 
-def rate_bounds(sample: Sample, units: Units) -> RateBounds:
+def bounds_of_rates(sources: Sequence[Any], samples: Sequence[Sample], units: Units) -> RateBounds:
+    """For one rate, or one less another."""
+    if len(samples) == 1:
+        return _rate_bounds(samples[0], units)
+    overall = _difference_bounds(samples, units)
+    if not np.array_equal(units.of_values[0], units.of_values[1]):
+        return overall
+    first, second = map(np.asarray, sources)
+    changes = [Sample.of(None, each[:, None], units.of_values[0]) for each in (first & ~second, second & ~first)]
+    of_changes = _difference_bounds(changes, units)
+
+    def bounds(tail: float, growth: float = 1) -> tuple[float, float]:
+        # Rates that seldom disagree look more alike than they are. The counts of disagreements show how much.
+        (low, high), (lower, higher) = overall(tail, growth), of_changes(tail, growth)
+        return min(low, lower) if low < 0 else low, max(high, higher) if high > 0 else high
+
+    return bounds
+
+
+def _rate_bounds(sample: Sample, units: Units) -> RateBounds:
     """The exact interval, at the number of independent prompts that the clusters are worth (Korn and Graubard)."""
     rate, count, pulls = float(sample.mean[0]), len(sample.units), sample.pulls(len(units))
     if rate in (0, 1) or (count == sample.n and not units.links):
@@ -39,7 +58,7 @@ def rate_bounds(sample: Sample, units: Units) -> RateBounds:
     return lambda tail, growth=1: exact_binomial(rate * trials * growth, trials * growth, tail)
 
 
-def rate_difference_bounds(samples: Sequence[Sample], units: Units) -> RateBounds:
+def _difference_bounds(samples: Sequence[Sample], units: Units) -> RateBounds:
     """Newcombe's combination of the two rates' intervals, allowing for the units that they share."""
     first, second = samples
     a, b = float(first.mean[0]), float(second.mean[0])
@@ -49,7 +68,7 @@ def rate_difference_bounds(samples: Sequence[Sample], units: Units) -> RateBound
     correlation = max(min((of_first + of_second - of_gap) / 2 / spread, 1), -1) if spread else 0
     # Newcombe's continuity correction: agreeing on every prompt does not make the difference certain.
     correction = 0.5 / (first.n * second.n) / spread if correlation > 0 else 0
-    of_a, of_b = rate_bounds(first, units), rate_bounds(second, units)
+    of_a, of_b = _rate_bounds(first, units), _rate_bounds(second, units)
 
     def bounds(tail: float, growth: float = 1) -> tuple[float, float]:
         (low_a, high_a), (low_b, high_b) = of_a(tail, growth), of_b(tail, growth)
