@@ -122,6 +122,19 @@ def test_the_top_shares_error_matches_the_jackknife():
     )
 
 
+def test_coverage_of_the_top_share_of_a_sparse_circuit():
+    effects = np.r_[np.ones(5), np.full(10, 0.3), np.zeros(45)]
+    covered, *_ = simulate(lambda rng: [cc.top_share(effects + rng.normal(0, 0.5, (20, 60)), 5)], 5 / 8, trials=100)
+    assert covered >= 0.93
+
+
+def test_a_top_share_tells_a_concentrated_effect_from_a_spread_one_and_from_none():
+    noise = np.random.default_rng(0).normal(0, 0.2, (40, 60))
+    sweeps = noise + (np.arange(60) < 5), noise + 1, noise - noise.mean(0) + 1e-9
+    verdicts = [cc.Evidence().above(cc.top_share(each, 5), 0.5).verdict for each in sweeps]
+    assert verdicts == ["pass", "refuted", "inconclusive"]
+
+
 @pytest.mark.parametrize("successes", [0, 1, 14, 20])
 def test_a_rate_gets_the_exact_interval(successes):
     found = cc.interval(np.arange(20) < successes)
@@ -258,6 +271,15 @@ def test_rank_stability():
     assert rank_intervals(values, [1], 2)[0][1] == pytest.approx(0.5, abs=0.03)
     constant = cc.Measurement(np.tile(values[0], (40, 1)), sweep.prompts, names=sweep.names)
     assert cc.Evidence().in_top(constant, constant.top(1), 2).verdict == "inconclusive"
+
+
+def test_noisy_rivals_do_not_refute_a_part_that_is_in_the_top():
+    """The first is the best of 60, but most of the others are far noisier than it is."""
+    rng, spreads = np.random.default_rng(0), np.r_[np.full(10, 0.1), np.ones(50)]
+    sweeps = [rng.normal(np.r_[0.1, np.zeros(59)], spreads, (20, 60)) for _ in range(40)]
+    assert np.mean([rank_intervals(each, [0], 5)[0][0].low > 5 for each in sweeps]) <= 0.05
+    behind = [each - 1.5 * (np.arange(60) == 0) for each in sweeps[:5]]
+    assert all(rank_intervals(each, [0], 5)[0][0].low > 5 for each in behind)
 
 
 def test_a_rank_is_judged_at_the_level_of_every_other_verdict():

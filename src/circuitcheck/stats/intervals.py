@@ -16,6 +16,8 @@ from circuitcheck.stats.samples import SEED, Sample, Statistic, first_mean, mean
 from circuitcheck.stats.units import Units, Widening
 
 TAIL = 0.025
+_NOISE = 1.5
+"""In standard errors. With less, the top share of a sparse circuit is still put too low on 20 prompts."""
 CONSTANT = "the values do not vary"
 
 Ends = Callable[[float], tuple[float, float]]
@@ -89,8 +91,10 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
             return replace(found, low=low, high=high, error=0.0, rounding=rounding, bounds=lambda tail: ends)
         if is_constant:
             return replace(found, caveat=CONSTANT)
+        if not math.isfinite(bias := _bias(statistic, samples, len(units))):
+            return replace(found, caveat="no part's effect can be told from noise")
         error, least, most = result.error * math.sqrt(widening.variance[0]), -math.inf, math.inf
-        sampling, grown = _widened(result, widening, error)
+        sampling, grown = _widened(result, widening, error, bias)
 
     def with_rounding(low: float, high: float) -> tuple[float, float]:
         return max(float(low) - rounding, least), min(float(high) + rounding, most)
@@ -115,11 +119,12 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
 
 
-def _widened(result: Studentized, widening: Widening, error: float) -> tuple[Ends, Ends]:
-    """The bootstrap's `bounds` and `grown`, allowing for the links between units."""
+def _widened(result: Studentized, widening: Widening, error: float, bias: float) -> tuple[Ends, Ends]:
+    """The bootstrap's `bounds` and `grown`, allowing for the units' links and sizes, and for any bias."""
 
     def bounds(tail: float) -> tuple[float, float]:
-        return result.bounds(tail, float(widening(tail)[0]))
+        low, high = result.bounds(tail, float(widening(tail)[0]))
+        return low - max(bias, 0), high - min(bias, 0)
 
     def grown(growth: float) -> tuple[float, float]:
         # A long tail takes an end beyond Student's, by an amount that fades faster than the width does.
@@ -129,6 +134,19 @@ def _widened(result: Studentized, widening: Widening, error: float) -> tuple[End
         return result.estimate - below, result.estimate + above
 
     return bounds, grown
+
+
+def _bias(statistic: Statistic, samples: list[Sample], units: int) -> float:
+    """How much of the estimate may be owed to noise in means that count by their size. Resampling misses most of it."""
+    if not statistic.sized:
+        return 0
+    means = [sample.mean[None] for sample in samples]
+    shrunk = list(means)
+    for index in statistic.sized:
+        noise = np.linalg.norm(samples[index].pulls(units), axis=0) * _NOISE
+        shrunk[index] = means[index] - means[index].clip(-noise, noise)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(statistic.function(means)[0][0] - statistic.function(shrunk)[0][0])
 
 
 def _is_identity(statistic: Statistic, pulls: np.ndarray, rounding: float) -> bool:

@@ -94,6 +94,8 @@ class Statistic:
     unit: str = ""
     denominators: tuple[int, ...] = ()
     """Inputs that are divided by."""
+    sized: tuple[int, ...] = ()
+    """Inputs whose means count by their size, to which noise always adds."""
     linear: tuple[Statistic, float, float] | None = None
     """If this is another statistic times a factor plus a shift, those three."""
 
@@ -184,6 +186,7 @@ def difference(a: Any, b: Any) -> Statistic:
         f"{left.label}: {names[0]} − {names[1]}" if same else f"{left.label} − {right.label}",
         left.unit,
         left.denominators + tuple(split + index for index in right.denominators),
+        left.sized + tuple(split + index for index in right.sized),
     )
 
 
@@ -214,7 +217,7 @@ def top_share(sweep: Any, count: int) -> Statistic:
         share = (size * largest).sum(1, keepdims=True) / total
         return share[:, 0], [np.sign(means[0]) * (largest - share) / total]
 
-    return Statistic((sweep,), function, f"top {count} heads' share of the summed absolute effect", "share")
+    return Statistic((sweep,), function, f"top {count} heads' share of the summed absolute effect", "share", sized=(0,))
 
 
 def distance_from_one(numerators: Any, denominator: Any, weights: np.ndarray) -> Statistic:

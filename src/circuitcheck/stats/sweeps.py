@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+lazy from scipy.special import stdtrit
 
 from circuitcheck.stats.bootstrap import resampled
 from circuitcheck.stats.intervals import CONSTANT, TAIL, Interval, why_unbounded
@@ -35,11 +36,21 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     caveat = why_unbounded([sample], units)
     if not caveat and np.allclose(sample.unit_means, sample.mean, rtol=1e-12, atol=0):
         caveat = CONSTANT
+    squares, count = np.einsum("ij,ij->j", pulls, pulls), len(sample.units)
+
+    def surely_ahead(column: int, gap: np.ndarray, scale: np.ndarray | None) -> int:
+        """By a paired t-test. Among many noisy rivals some lead by luck in every resample, which refutes nothing."""
+        variance = (squares - 2 * pulls[:, column] @ pulls + squares[column]).clip(0) * count / (count - 1)
+        margin = stdtrit(count - 1, 1 - TAIL) * np.sqrt(variance) * (1 if scale is None else scale)
+        return int(np.count_nonzero(gap > margin + sample.rounding + sample.rounding[column]))
+
     found = []
-    for index, gap in enumerate(gaps):
-        low, high = (1, len(gap)) if caveat else (best[beyond, index], worst[-1 - beyond, index])
+    for index, (column, gap, scale) in enumerate(zip(columns, gaps, scales, strict=True)):
+        low, high = 1, len(gap)
+        if not caveat:
+            low, high = min(best[beyond, index], 1 + surely_ahead(column, gap, scale)), worst[-1 - beyond, index]
         rank = Interval(float((gap >= 0).sum()), float(low), float(high), sample.n, len(units), caveat=caveat)
-        rank = rank if (scale := scales[index]) is None else replace(rank, widening=units.worth_saying(scale.mean()))
+        rank = rank if scale is None else replace(rank, widening=units.worth_saying(scale.mean()))
         found.append((rank, float((worst[:, index] <= top).mean())))
     return found
 
