@@ -75,6 +75,29 @@ def test_coverage_of_a_ratio():
     assert 0.93 <= simulate(draw, 0.5, 800)[0] <= 0.97
 
 
+def test_coverage_of_a_ratio_whose_denominator_is_four_errors_from_zero():
+    covered, above, _ = simulate(lambda rng: [cc.ratio(rng.normal(1.8, 1, 20), rng.normal(0.9, 1, 20)), range(20)], 2)
+    assert covered >= 0.94
+    assert above <= 0.035
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_each_end_of_a_ratio_is_where_a_paired_test_turns(sign):
+    """Fieller's definition, with the critical values that the bootstrap gives the paired differences."""
+    rng = np.random.default_rng(0)
+    top, bottom = rng.normal(1, 1, 200), sign * rng.normal(0.3, 1, 200)
+    found = cc.interval(cc.ratio(top, bottom), range(200))
+    turns = [sign * stats.ttest_1samp(top - end * bottom, 0).statistic for end in (found.low, found.high)]
+    assert turns == pytest.approx([1.97, -1.97], abs=0.15)
+
+
+def test_an_interval_that_is_open_at_one_end_can_decide_at_the_other():
+    values = np.r_[np.ones(19), -1]
+    (passed,), (open_,) = cc.Evidence().below(values, 2).checks, cc.Evidence().above(values, 0).checks
+    assert (passed.verdict, passed.caveat, open_.verdict) == ("pass", None, "inconclusive")
+    assert "too few" in open_.caveat
+
+
 def test_coverage_of_a_clustered_rate():
     def draw(rng):
         values, clusters = clustered(rng)

@@ -59,6 +59,8 @@ def compared(values: Any, region: Region, label: str | None, detail: bool = True
     if (least := least_rate(values)) is not None:
         require_doubt(region, least)
     verdict = region.judge(found.low, found.high)
+    if verdict != "inconclusive":  # An interval that is open at one end can still settle it at the other.
+        found = replace(found, caveat=None)
     described = _described(values, found, label) if detail else _row(found, label or statistic.label)
     check = IntervalCheck(
         **vars(replace(described, unit=_unit(values))),

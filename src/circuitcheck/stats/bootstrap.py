@@ -23,12 +23,17 @@ class Studentized:
     high_t: np.ndarray
     """Sorted. A resample with no spread counts against both ends."""
 
-    def bounds(self, tail: float, widening: float) -> tuple[float, float]:
+    def quantiles(self, tail: float) -> tuple[float, float]:
+        """How many errors each end is from the estimate."""
         beyond = int(tail * (RESAMPLES + 1)) - 1
-        if beyond < 0:
-            return -np.inf, np.inf
-        error = self.error * widening
-        return self.estimate - self.high_t[-1 - beyond] * error, self.estimate - self.low_t[beyond] * error
+        return (-np.inf, np.inf) if beyond < 0 else (-self.high_t[-1 - beyond], -self.low_t[beyond])
+
+    def bounds(self, tail: float, widening: float) -> tuple[float, float]:
+        low, high = (self.estimate + self._reach(t * widening) for t in self.quantiles(tail))
+        return low, high
+
+    def _reach(self, t: float) -> float:
+        return t * self.error
 
 
 def studentize(samples: Sequence[Sample], function: Function, seed: int) -> Studentized:

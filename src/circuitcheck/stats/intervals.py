@@ -7,20 +7,12 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-lazy from scipy.special import ndtri, stdtrit
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
-from circuitcheck.stats.bootstrap import Studentized, studentize
 from circuitcheck.stats.rates import bounds_of_rates
-from circuitcheck.stats.samples import SEED, Sample, Statistic, first_mean, mean, mean_difference, samples_of
-from circuitcheck.stats.units import Units, Widening
-
-TAIL = 0.025
-_NOISE = 1.5
-"""In standard errors. With less, the top share of a sparse circuit is still put too low on 20 prompts."""
-CONSTANT = "the values do not vary"
-
-Ends = Callable[[float], tuple[float, float]]
+from circuitcheck.stats.resampling import WEAK_DENOMINATOR, Ends, Sampling, resample
+from circuitcheck.stats.samples import SEED, TAIL, Sample, Statistic, first_mean, mean, mean_difference, samples_of
+from circuitcheck.stats.units import Units
 
 
 @dataclass(frozen=True)
@@ -72,38 +64,35 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     for index in statistic.denominators:
         below = interval(statistic.inputs[index], clusters, seed=seed)
         if below.low <= 0 <= below.high:
-            return replace(found, caveat="the denominator cannot be told from zero")
+            return replace(found, caveat=WEAK_DENOMINATOR)
     slopes = [(sample, gradient[0]) for sample, gradient in zip(samples, gradients, strict=True)]
     rounding = float(sum(abs(slope) @ sample.rounding for sample, slope in slopes))
     pulls = np.sum([sample.pulls(len(units)) @ slope[:, None] for sample, slope in slopes], 0)
     widening = units.widening(pulls)
 
     if (least := least_rate(statistic)) is not None:
-        exact = bounds_of_rates(statistic.inputs, samples, units)
-        error, most = math.sqrt((pulls**2).sum() * widening.variance[0]), 1.0
-        sampling: Ends = exact
-        grown: Ends = partial(exact, TAIL)
+        exact, error = bounds_of_rates(statistic.inputs, samples, units), math.sqrt((pulls**2).sum())
+        sampling, most = Sampling(exact, partial(exact, TAIL), error * math.sqrt(widening.variance[0])), 1.0
+    elif isinstance(resampled := resample(statistic, samples, pulls, widening, rounding, seed), Sampling):
+        sampling, least, most = resampled, -math.inf, math.inf
     else:
-        result = studentize(samples, statistic.function, seed)
-        is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
-        if (is_constant or np.isinf(result.bounds(TAIL, 1)).any()) and _is_identity(statistic, pulls, rounding):
-            ends = low, high = found.estimate - rounding, found.estimate + rounding
-            return replace(found, low=low, high=high, error=0.0, rounding=rounding, bounds=lambda tail: ends)
-        if is_constant:
-            return replace(found, caveat=CONSTANT)
-        if not math.isfinite(bias := _bias(statistic, samples, len(units))):
-            return replace(found, caveat="no part's effect can be told from noise")
-        error, least, most = result.error * math.sqrt(widening.variance[0]), -math.inf, math.inf
-        sampling, grown = _widened(result, widening, error, bias)
+        return replace(found, caveat=resampled)
 
     def with_rounding(low: float, high: float) -> tuple[float, float]:
         return max(float(low) - rounding, least), min(float(high) + rounding, most)
 
-    bounds, larger = _mapped(sampling, with_rounding), _mapped(grown, with_rounding)
-    low, high = with_rounding(*sampling(TAIL))
-    wider = units.worth_saying(float(widening(TAIL)[0]))
-    caveat = None if math.isfinite(high - low) else "too few of the values differ"
-    return Interval(found.estimate, low, high, n, len(units), error, caveat, rounding, wider, bounds, larger)
+    low, high = with_rounding(*sampling.bounds(TAIL))
+    return replace(
+        found,
+        low=low,
+        high=high,
+        error=sampling.error,
+        caveat=None if math.isfinite(high - low) else sampling.why_open,
+        rounding=rounding,
+        widening=units.worth_saying(float(widening(TAIL)[0])),
+        bounds=_mapped(sampling.bounds, with_rounding),
+        grown=_mapped(sampling.grown, with_rounding),
+    )
 
 
 def least_rate(values: Any) -> float | None:
@@ -117,45 +106,6 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
         return f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
-
-
-def _widened(result: Studentized, widening: Widening, error: float, bias: float) -> tuple[Ends, Ends]:
-    """The bootstrap's `bounds` and `grown`, allowing for the units' links and sizes, and for any bias."""
-
-    def bounds(tail: float) -> tuple[float, float]:
-        low, high = result.bounds(tail, float(widening(tail)[0]))
-        return low - max(bias, 0), high - min(bias, 0)
-
-    def grown(growth: float) -> tuple[float, float]:
-        # A long tail takes an end beyond Student's, by an amount that fades faster than the width does.
-        student = stdtrit(widening.independent_degrees, 1 - TAIL) * error
-        beyond = (abs(np.subtract(bounds(TAIL), result.estimate)) - student).clip(0)
-        below, above = ndtri(1 - TAIL) * error / math.sqrt(growth) + beyond / growth
-        return result.estimate - below, result.estimate + above
-
-    return bounds, grown
-
-
-def _bias(statistic: Statistic, samples: list[Sample], units: int) -> float:
-    """How much of the estimate may be owed to noise in means that count by their size. Resampling misses most of it."""
-    if not statistic.sized:
-        return 0
-    means = [sample.mean[None] for sample in samples]
-    shrunk = list(means)
-    for index in statistic.sized:
-        noise = np.linalg.norm(samples[index].pulls(units), axis=0) * _NOISE
-        shrunk[index] = means[index] - means[index].clip(-noise, noise)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(statistic.function(means)[0][0] - statistic.function(shrunk)[0][0])
-
-
-def _is_identity(statistic: Statistic, pulls: np.ndarray, rounding: float) -> bool:
-    """Whether inputs that vary give every unit the same result, as a patch that restores all of a run does.
-
-    Rounding alone decides whether such a result has any spread. Inputs of few values could agree by luck.
-    """
-    vary = all(len(np.unique(np.asarray(source), axis=0)) >= FEWEST_UNITS for source in statistic.inputs)
-    return vary and abs(pulls).max() * len(pulls) < rounding
 
 
 def _moved(found: Interval, factor: float, shift: float) -> Interval:

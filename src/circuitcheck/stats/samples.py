@@ -13,6 +13,7 @@ from circuitcheck.stats.units import Units, units_of
 
 SEED = 0
 RESAMPLES = 10_000
+TAIL = 0.025
 
 
 def samples_of(sources: Sequence[Any], clusters: Clusters | None = None) -> tuple[list[Sample], Units]:
@@ -169,6 +170,11 @@ def mean_difference(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.nd
     return (means[0] - means[1])[:, 0], [np.ones_like(means[0]), -np.ones_like(means[1])]
 
 
+def mean_ratio(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
+    top, bottom = means
+    return (top / bottom)[:, 0], [1 / bottom, -top / bottom**2]
+
+
 def difference(a: Any, b: Any) -> Statistic:
     """a − b, on different prompts. Clusters that both have are resampled together, as they are not independent."""
     left, right = mean(a), mean(b)
@@ -196,12 +202,8 @@ def ratio(numerator: Any, denominator: Any) -> Statistic:
     if isinstance(numerator, Statistic) or isinstance(denominator, Statistic):
         raise CircuitcheckError("a ratio is of two measurements or arrays, not of other statistics")
 
-    def function(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
-        top, bottom = means
-        return (top / bottom)[:, 0], [1 / bottom, -top / bottom**2]
-
     label = f"({mean(numerator).label}) / ({mean(denominator).label})"
-    return Statistic((numerator, denominator), function, label, "share", denominators=(1,))
+    return Statistic((numerator, denominator), mean_ratio, label, "share", denominators=(1,))
 
 
 def top_share(sweep: Any, count: int) -> Statistic:

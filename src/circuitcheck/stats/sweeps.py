@@ -8,8 +8,9 @@ import numpy as np
 lazy from scipy.special import stdtrit
 
 from circuitcheck.stats.bootstrap import resampled
-from circuitcheck.stats.intervals import CONSTANT, TAIL, Interval, why_unbounded
-from circuitcheck.stats.samples import SEED, samples_of
+from circuitcheck.stats.intervals import Interval, why_unbounded
+from circuitcheck.stats.resampling import CONSTANT
+from circuitcheck.stats.samples import SEED, TAIL, samples_of
 
 _CHOICES = 1000
 

@@ -4,9 +4,9 @@ import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from circuitcheck.stats.intervals import TAIL, Interval
+from circuitcheck.stats.intervals import Interval
 from circuitcheck.stats.rates import exact_binomial
-from circuitcheck.stats.samples import RESAMPLES
+from circuitcheck.stats.samples import RESAMPLES, TAIL
 
 _POWER, _MOST_GROWTH = 0.8, 1e10
 _FEWEST_BETTER = 10

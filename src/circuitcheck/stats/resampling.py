@@ -1,0 +1,87 @@
+"""From the bootstrap to an interval's ends, allowing for what resampling alone would miss."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+lazy from scipy.special import ndtri, stdtrit
+
+from circuitcheck.core.design import FEWEST_UNITS
+from circuitcheck.stats.bootstrap import Studentized, studentize
+from circuitcheck.stats.ratios import studentize_ratio
+from circuitcheck.stats.samples import TAIL, Sample, Statistic, mean_ratio
+from circuitcheck.stats.units import Widening
+
+CONSTANT = "the values do not vary"
+WEAK_DENOMINATOR = "the denominator cannot be told from zero"
+_TOO_ALIKE = "too few of the values differ"
+_NOISE = 1.5
+"""In standard errors. With less, the top share of a sparse circuit is still put too low on 20 prompts."""
+
+Ends = Callable[[float], tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """An `Interval` before the allowance for rounding."""
+
+    bounds: Ends
+    grown: Ends
+    error: float
+    why_open: str = _TOO_ALIKE
+    """If an end is infinite."""
+
+
+def resample(
+    statistic: Statistic, samples: list[Sample], pulls: np.ndarray, widening: Widening, rounding: float, seed: int
+) -> Sampling | str:
+    """Or why there is no interval. `pulls` is how far each unit moves the statistic."""
+    if statistic.function is mean_ratio:
+        result: Studentized = studentize_ratio(samples, len(pulls), seed)
+    else:
+        result = studentize(samples, statistic.function, seed)
+    is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
+    is_too_alike = is_constant or bool(np.isinf(result.quantiles(TAIL)).any())
+    if is_too_alike and _is_identity(statistic, pulls, rounding):
+        return Sampling(lambda tail: (result.estimate,) * 2, lambda growth: (result.estimate,) * 2, 0.0)
+    if is_constant:
+        return CONSTANT
+    if not math.isfinite(bias := _bias(statistic, samples, len(pulls))):
+        return "no part's effect can be told from noise"
+    error = result.error * math.sqrt(widening.variance[0])
+
+    def bounds(tail: float) -> tuple[float, float]:
+        low, high = result.bounds(tail, float(widening(tail)[0]))
+        return low - max(bias, 0), high - min(bias, 0)
+
+    def grown(growth: float) -> tuple[float, float]:
+        # A long tail takes an end beyond Student's, by an amount that fades faster than the width does.
+        student = stdtrit(widening.independent_degrees, 1 - TAIL) * error
+        beyond = (abs(np.subtract(bounds(TAIL), result.estimate)) - student).clip(0)
+        below, above = ndtri(1 - TAIL) * error / math.sqrt(growth) + beyond / growth
+        return result.estimate - below, result.estimate + above
+
+    return Sampling(bounds, grown, error, _TOO_ALIKE if is_too_alike else WEAK_DENOMINATOR)
+
+
+def _bias(statistic: Statistic, samples: list[Sample], units: int) -> float:
+    """How much of the estimate may be owed to noise in means that count by their size. Resampling misses most of it."""
+    if not statistic.sized:
+        return 0
+    means = [sample.mean[None] for sample in samples]
+    shrunk = list(means)
+    for index in statistic.sized:
+        noise = np.linalg.norm(samples[index].pulls(units), axis=0) * _NOISE
+        shrunk[index] = means[index] - means[index].clip(-noise, noise)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(statistic.function(means)[0][0] - statistic.function(shrunk)[0][0])
+
+
+def _is_identity(statistic: Statistic, pulls: np.ndarray, rounding: float) -> bool:
+    """Whether inputs that vary give every unit the same result, as a patch that restores all of a run does.
+
+    Rounding alone decides whether such a result has any spread. Inputs of few values could agree by luck.
+    """
+    vary = all(len(np.unique(np.asarray(source), axis=0)) >= FEWEST_UNITS for source in statistic.inputs)
+    return vary and abs(pulls).max() * len(pulls) < rounding
