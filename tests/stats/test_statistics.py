@@ -4,7 +4,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 
@@ -233,6 +233,8 @@ def rounded(values):
 
 
 @given(st.integers(5, 40), st.integers(0, 40), st.integers(0, 99))
+@example(20, 1, 0)
+@example(8, 2, 1)
 def test_a_share_of_one_gets_its_verdict_however_many_values_round_otherwise(n, touched, seed):
     rng = np.random.default_rng(seed)
     whole = rng.uniform(5, 6, n)

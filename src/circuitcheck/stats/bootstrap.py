@@ -23,13 +23,11 @@ class Studentized:
     high_t: np.ndarray
     """Sorted. A resample with no spread counts against both ends."""
 
-    def quantiles(self, tail: float) -> tuple[float, float]:
-        """How many errors each end is from the estimate."""
-        beyond = int(tail * (RESAMPLES + 1)) - 1
-        return (-np.inf, np.inf) if beyond < 0 else (-self.high_t[-1 - beyond], -self.low_t[beyond])
-
     def bounds(self, tail: float, widening: float) -> tuple[float, float]:
-        low, high = (self.estimate + self._reach(t * widening) for t in self.quantiles(tail))
+        beyond = int(tail * (RESAMPLES + 1)) - 1
+        if beyond < 0:
+            return -np.inf, np.inf
+        low, high = (self.estimate + self._reach(-t * widening) for t in (self.high_t[-1 - beyond], self.low_t[beyond]))
         return low, high
 
     def _reach(self, t: float) -> float:

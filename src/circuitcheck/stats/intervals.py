@@ -10,7 +10,7 @@ import numpy as np
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
 from circuitcheck.stats.rates import bounds_of_rates
-from circuitcheck.stats.resampling import WEAK_DENOMINATOR, Ends, Sampling, resample
+from circuitcheck.stats.resampling import Ends, Sampling, resample
 from circuitcheck.stats.samples import SEED, TAIL, Sample, Statistic, first_mean, mean, mean_difference, samples_of
 from circuitcheck.stats.units import Units
 
@@ -64,7 +64,7 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     for index in statistic.denominators:
         below = interval(statistic.inputs[index], clusters, seed=seed)
         if below.low <= 0 <= below.high:
-            return replace(found, caveat=WEAK_DENOMINATOR)
+            return replace(found, caveat="the denominator cannot be told from zero")
     slopes = [(sample, gradient[0]) for sample, gradient in zip(samples, gradients, strict=True)]
     rounding = float(sum(abs(slope) @ sample.rounding for sample, slope in slopes))
     pulls = np.sum([sample.pulls(len(units)) @ slope[:, None] for sample, slope in slopes], 0)
@@ -82,12 +82,13 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
         return max(float(low) - rounding, least), min(float(high) + rounding, most)
 
     low, high = with_rounding(*sampling.bounds(TAIL))
+    why_open = "too few of the values differ" + ", or the denominator is too near zero" * bool(statistic.denominators)
     return replace(
         found,
         low=low,
         high=high,
         error=sampling.error,
-        caveat=None if math.isfinite(high - low) else sampling.why_open,
+        caveat=None if math.isfinite(high - low) else why_open,
         rounding=rounding,
         widening=units.worth_saying(float(widening(TAIL)[0])),
         bounds=_mapped(sampling.bounds, with_rounding),

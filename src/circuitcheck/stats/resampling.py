@@ -14,8 +14,6 @@ from circuitcheck.stats.samples import TAIL, Sample, Statistic, mean_ratio
 from circuitcheck.stats.units import Widening
 
 CONSTANT = "the values do not vary"
-WEAK_DENOMINATOR = "the denominator cannot be told from zero"
-_TOO_ALIKE = "too few of the values differ"
 _NOISE = 1.5
 """In standard errors. With less, the top share of a sparse circuit is still put too low on 20 prompts."""
 
@@ -29,8 +27,6 @@ class Sampling:
     bounds: Ends
     grown: Ends
     error: float
-    why_open: str = _TOO_ALIKE
-    """If an end is infinite."""
 
 
 def resample(
@@ -42,8 +38,7 @@ def resample(
     else:
         result = studentize(samples, statistic.function, seed)
     is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
-    is_too_alike = is_constant or bool(np.isinf(result.quantiles(TAIL)).any())
-    if is_too_alike and _is_identity(statistic, pulls, rounding):
+    if (is_constant or np.isinf(result.bounds(TAIL, 1)).any()) and _is_identity(statistic, pulls, rounding):
         return Sampling(lambda tail: (result.estimate,) * 2, lambda growth: (result.estimate,) * 2, 0.0)
     if is_constant:
         return CONSTANT
@@ -62,7 +57,7 @@ def resample(
         below, above = ndtri(1 - TAIL) * error / math.sqrt(growth) + beyond / growth
         return result.estimate - below, result.estimate + above
 
-    return Sampling(bounds, grown, error, _TOO_ALIKE if is_too_alike else WEAK_DENOMINATOR)
+    return Sampling(bounds, grown, error)
 
 
 def _bias(statistic: Statistic, samples: list[Sample], units: int) -> float:
