@@ -20,15 +20,20 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
     (sample,), units = samples_of([sweep])
     pulls = sample.pulls(len(units))
     gaps = [sample.mean - sample.mean[column] for column in columns]
-    scales = [None if units.is_plain else units.widening(pulls - pulls[:, [column]])(TAIL) for column in columns]
+    scales = [1 if units.is_plain else units.widening(pulls - pulls[:, [column]])(TAIL) for column in columns]
+    # What rounding could decide, like a tie, counts against both ends. Widening a lead about its gap moves its bars.
+    doubts = [sample.rounding + sample.rounding[column] for column in columns]
+    bars = [
+        [gap * (1 - 1 / scale) + side * doubt / scale for side in (1, -1)]
+        for gap, doubt, scale in zip(gaps, doubts, scales, strict=True)
+    ]
 
     def ranks(means: np.ndarray) -> np.ndarray:
-        """[best or worst, resample, column]. What rounding could decide, like a tie, counts against both ends."""
+        """[best or worst, resample, column]"""
         found = []
-        for column, gap, scale in zip(columns, gaps, scales, strict=True):
-            leads, doubt = means - means[:, [column]], sample.rounding + sample.rounding[column]
-            leads = leads if scale is None else gap + (leads - gap) * scale
-            found.append([1 + np.count_nonzero(leads > doubt, 1), np.count_nonzero(leads >= -doubt, 1)])
+        for column, (ahead, level) in zip(columns, bars, strict=True):
+            leads = means - means[:, [column]]
+            found.append([1 + np.count_nonzero(leads > ahead, 1), np.count_nonzero(leads >= level, 1)])
         return np.moveaxis(np.array(found), 0, -1)
 
     draws = resampled((len(sample.units),), seed, width=len(sample.mean))
@@ -39,19 +44,19 @@ def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEE
         caveat = CONSTANT
     squares, count = np.einsum("ij,ij->j", pulls, pulls), len(sample.units)
 
-    def surely_ahead(column: int, gap: np.ndarray, scale: np.ndarray | None) -> int:
+    def surely_ahead(index: int, column: int) -> int:
         """By a paired t-test. Among many noisy rivals some lead by luck in every resample, which refutes nothing."""
         variance = (squares - 2 * pulls[:, column] @ pulls + squares[column]).clip(0) * count / (count - 1)
-        margin = stdtrit(count - 1, 1 - TAIL) * np.sqrt(variance) * (1 if scale is None else scale)
-        return int(np.count_nonzero(gap > margin + sample.rounding + sample.rounding[column]))
+        margin = stdtrit(count - 1, 1 - TAIL) * np.sqrt(variance) * scales[index]
+        return int(np.count_nonzero(gaps[index] > margin + doubts[index]))
 
     found = []
-    for index, (column, gap, scale) in enumerate(zip(columns, gaps, scales, strict=True)):
+    for index, (column, gap) in enumerate(zip(columns, gaps, strict=True)):
         low, high = 1, len(gap)
         if not caveat:
-            low, high = min(best[beyond, index], 1 + surely_ahead(column, gap, scale)), worst[-1 - beyond, index]
+            low, high = min(best[beyond, index], 1 + surely_ahead(index, column)), worst[-1 - beyond, index]
         rank = Interval(float((gap >= 0).sum()), float(low), float(high), sample.n, len(units), caveat=caveat)
-        rank = rank if scale is None else replace(rank, widening=units.worth_saying(scale.mean()))
+        rank = replace(rank, widening=units.worth_saying(float(np.mean(scales[index]))))
         found.append((rank, float((worst[:, index] <= top).mean())))
     return found
 
