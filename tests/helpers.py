@@ -7,6 +7,8 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer, processors
 
+import circuitcheck as cc
+
 ROOT = Path(__file__).parent.parent
 ARCHITECTURES = ["gpt2", "neox", "neox-sequential", "llama"]
 _GROUPED = {"intermediate_size": 48, "num_key_value_heads": 2}
@@ -102,3 +104,11 @@ def assert_close(ours, theirs, tolerance=2e-4):
     theirs = np.asarray(theirs)
     assert abs(theirs).max() > 5 * tolerance, "the expected values are too small for this to test anything"
     np.testing.assert_allclose(np.asarray(ours), theirs, atol=tolerance, rtol=0)
+
+
+def by_prompt(values, clusters=None, prefix="p"):
+    rows = [
+        {"prompt": f"{prefix}{i}", "correct": "a", "incorrect": "b", "cluster": clusters and clusters[i]}
+        for i in range(len(values))
+    ]
+    return cc.Measurement(np.asarray(values), cc.load_prompts(rows))

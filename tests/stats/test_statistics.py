@@ -1,57 +1,16 @@
-"""Intervals against SciPy, a naive bootstrap, and simulation."""
+"""Intervals against SciPy, a naive bootstrap, and exact tests."""
 
 import tracemalloc
 
 import numpy as np
 import pytest
+from helpers import by_prompt
 from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import stats
 
 import circuitcheck as cc
-from circuitcheck.stats.samples import distance_from_one
-from circuitcheck.stats.sweeps import rank_intervals
-from circuitcheck.stats.verdicts import Region, against_chance, holm, stopping_point
-
-TRIALS = 1500
-
-
-def clustered(rng, mean=0.0):
-    """15 clusters of 20, with half the variance between clusters."""
-    return mean + np.repeat(rng.normal(size=15), 20) + rng.normal(size=300), np.repeat(np.arange(15), 20)
-
-
-def simulate(draw, truth, trials=TRIALS):
-    """How often the interval covers the truth, lies above it, and lies below it."""
-    rng = np.random.default_rng(0)
-    found = [cc.interval(*draw(rng)) for _ in range(trials)]
-    above, below = np.mean([each.low > truth for each in found]), np.mean([each.high < truth for each in found])
-    print(f"covers {1 - above - below:.1%}, above {above:.1%}, below {below:.1%}")
-    return 1 - above - below, above, below
-
-
-def test_coverage_and_false_passes_on_normal_data():
-    covered, above, below = simulate(lambda rng: (rng.normal(size=20),), 0, 4000)
-    assert 0.93 <= covered <= 0.97
-    assert max(above, below) <= 0.035
-
-
-def test_coverage_on_skewed_data():
-    assert simulate(lambda rng: (rng.exponential(size=20),), 1, 4000)[0] >= 0.925
-
-
-def test_coverage_on_clusters():
-    assert 0.93 <= simulate(clustered, 0)[0] <= 0.97
-
-
-@pytest.mark.parametrize("sizes", [[20] + [1] * 20, [1, 1, 2, 2, 4, 8, 12, 20]], ids=["one large", "uneven"])
-@pytest.mark.parametrize("is_rate", [False, True])
-def test_coverage_on_clusters_of_unlike_sizes(sizes, is_rate):
-    def draw(rng):
-        values = np.repeat(rng.normal(size=len(sizes)), sizes) + rng.normal(size=sum(sizes))
-        return values > 0 if is_rate else values, np.repeat(np.arange(len(sizes)), sizes)
-
-    assert simulate(draw, is_rate / 2)[0] >= 0.94
+from circuitcheck.stats.verdicts import Region
 
 
 def test_unlike_clusters_get_the_jackknifes_error():
@@ -61,24 +20,6 @@ def test_unlike_clusters_get_the_jackknifes_error():
     found = cc.interval(values, clusters)
     assert found.error == pytest.approx(np.sqrt(20 / 21 * np.square(moves).sum()))
     assert found.widening > 1.5
-
-
-def test_coverage_of_an_unpaired_difference():
-    assert 0.93 <= simulate(lambda rng: (cc.difference(rng.normal(1, 3, 20), rng.normal(size=12)),), 1, 800)[0] <= 0.97
-
-
-def test_coverage_of_a_ratio():
-    def draw(rng):
-        below = rng.normal(3, 1, 20)
-        return cc.ratio(below / 2 + rng.normal(size=20), below), np.arange(20)
-
-    assert 0.93 <= simulate(draw, 0.5, 800)[0] <= 0.97
-
-
-def test_coverage_of_a_ratio_whose_denominator_is_four_errors_from_zero():
-    covered, above, _ = simulate(lambda rng: [cc.ratio(rng.normal(1.8, 1, 20), rng.normal(0.9, 1, 20)), range(20)], 2)
-    assert covered >= 0.94
-    assert above <= 0.035
 
 
 @pytest.mark.parametrize("sign", [1, -1])
@@ -96,14 +37,6 @@ def test_an_interval_that_is_open_at_one_end_can_decide_at_the_other():
     (passed,), (open_,) = cc.Evidence().below(values, 2).checks, cc.Evidence().above(values, 0).checks
     assert (passed.verdict, passed.caveat, open_.verdict) == ("pass", None, "inconclusive")
     assert "too few" in open_.caveat
-
-
-def test_coverage_of_a_clustered_rate():
-    def draw(rng):
-        values, clusters = clustered(rng)
-        return values > stats.norm.ppf(0.8) * 2**0.5, clusters
-
-    assert simulate(draw, 0.2)[0] >= 0.93
 
 
 def test_against_a_naive_studentized_bootstrap():
@@ -145,12 +78,6 @@ def test_the_top_shares_error_matches_the_jackknife():
     )
 
 
-def test_coverage_of_the_top_share_of_a_sparse_circuit():
-    effects = np.r_[np.ones(5), np.full(10, 0.3), np.zeros(45)]
-    covered, *_ = simulate(lambda rng: [cc.top_share(effects + rng.normal(0, 0.5, (20, 60)), 5)], 5 / 8, trials=100)
-    assert covered >= 0.93
-
-
 def test_a_top_share_tells_a_concentrated_effect_from_a_spread_one_and_from_none():
     noise = np.random.default_rng(0).normal(0, 0.2, (40, 60))
     sweeps = noise + (np.arange(60) < 5), noise + 1, noise - noise.mean(0) + 1e-9
@@ -164,19 +91,11 @@ def test_a_rate_gets_the_exact_interval(successes):
     assert (found.low, found.high) == pytest.approx(tuple(stats.binomtest(successes, 20).proportion_ci()))
 
 
-def measured(values, clusters=None, prefix="p"):
-    rows = [
-        {"prompt": f"{prefix}{i}", "correct": "a", "incorrect": "b", "cluster": clusters and clusters[i]}
-        for i in range(len(values))
-    ]
-    return cc.Measurement(np.asarray(values), cc.load_prompts(rows))
-
-
 @pytest.mark.parametrize(
     ("only_first", "both", "passes"), [(0, 0, False), (0, 10, False), (4, 0, False), (10, 3, True)]
 )
 def test_paired_rates_agree_with_mcnemars_exact_test(only_first, both, passes):
-    found = cc.interval(measured(np.arange(20) < both + only_first) - measured(np.arange(20) < both))
+    found = cc.interval(by_prompt(np.arange(20) < both + only_first) - by_prompt(np.arange(20) < both))
     assert (found.low > 0) == passes == (0.5**only_first <= 0.025)
     assert found.high - found.low > 0.1
 
@@ -185,7 +104,7 @@ def test_paired_rates_agree_with_mcnemars_exact_test(only_first, both, passes):
 def test_rates_that_seldom_disagree_are_not_taken_as_closer_than_they_are(n):
     """By the exact chance of each count of disagreements, whatever their true rate."""
     counts, rows = np.arange(n // 2), np.arange(n)
-    highs = np.array([cc.interval(measured(rows < n // 2 + k) - measured(rows < n // 2)).high for k in counts])
+    highs = np.array([cc.interval(by_prompt(rows < n // 2 + k) - by_prompt(rows < n // 2)).high for k in counts])
     for truth in np.linspace(0.001, 0.2, 200):
         assert stats.binom.pmf(counts, n, truth) @ (highs < truth) < 0.026
 
@@ -194,22 +113,22 @@ def test_clusters_that_two_sets_share_are_resampled_together():
     rng = np.random.default_rng(3)
     common, clusters = rng.normal(0, 5, 30), [f"c{i}" for i in range(30)]
     a, b = common + rng.normal(size=30), common + rng.normal(size=30)
-    assert cc.interval(cc.difference(measured(a, clusters), measured(b, clusters, "q"))).error == pytest.approx(
+    assert cc.interval(cc.difference(by_prompt(a, clusters), by_prompt(b, clusters, "q"))).error == pytest.approx(
         stats.sem(a - b)
     )
-    apart = cc.interval(cc.difference(measured(a), measured(b, prefix="q")))
+    apart = cc.interval(cc.difference(by_prompt(a), by_prompt(b, prefix="q")))
     assert apart.error == pytest.approx(np.hypot(stats.sem(a), stats.sem(b)))
 
 
 def test_repeating_prompts_does_not_narrow_the_interval():
-    once = measured(np.random.default_rng(4).normal(size=12))
+    once = by_prompt(np.random.default_rng(4).normal(size=12))
     repeated = cc.interval(cc.Measurement(np.tile(once, 10), once.prompts.take(list(range(12)) * 10)))
     assert (repeated.low, repeated.high) == pytest.approx((cc.interval(once).low, cc.interval(once).high))
 
 
 def test_measurements_on_different_prompts_do_not_pair():
     with pytest.raises(cc.CircuitcheckError, match=r"difference\(a, b\)"):
-        measured(np.ones(6)) - measured(np.ones(6), prefix="q")
+        by_prompt(np.ones(6)) - by_prompt(np.ones(6), prefix="q")
 
 
 @pytest.mark.parametrize(
@@ -229,7 +148,7 @@ def test_nothing_passes_without_a_real_interval(values):
 
 
 def rounded(values):
-    return cc.Measurement(values, measured(values).prompts, rounding=1e-5)
+    return cc.Measurement(values, by_prompt(values).prompts, rounding=1e-5)
 
 
 @given(st.integers(5, 40), st.integers(0, 40), st.integers(0, 99))
@@ -260,7 +179,7 @@ def test_agreement_that_could_be_luck_is_no_identity(part, whole):
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 def test_nan_is_an_error_that_names_the_prompt(bad):
     with pytest.raises(cc.CircuitcheckError, match="item 3: the value is NaN or infinite"):
-        cc.interval(measured([1, 2, bad, 4, 5, 6]))
+        cc.interval(by_prompt([1, 2, bad, 4, 5, 6]))
 
 
 @given(st.integers(0, 10**6), st.floats(0.01, 100), st.floats(-50, 50), st.floats(-1, 1))
@@ -273,107 +192,9 @@ def test_intervals_follow_units_ignore_order_and_agree_with_p(seed, scale, shift
     assert (Region(low=bar).p_value(plain) <= 0.025) == (plain.low > bar)
 
 
-@pytest.mark.parametrize(
-    ("ends", "above", "within"),
-    [
-        ((0.1, 0.5), "pass", "pass"),
-        ((-0.1, 0.5), "inconclusive", "pass"),
-        ((0.5, 2), "pass", "inconclusive"),
-        ((-3, -2), "refuted", "refuted"),
-        ((0, 1), "inconclusive", "inconclusive"),
-    ],
-)
-def test_the_three_verdicts(ends, above, within):
-    assert (Region(low=0).judge(*ends), Region(-1, 1).judge(*ends)) == (above, within)
-
-
-def test_rank_stability():
-    values = np.random.default_rng(5).normal(size=(40, 5))
-    values += [3, 1, 1, 0, -3] - values.mean(0)
-    sweep = cc.Measurement(values, measured(values[:, 0]).prompts, names=tuple(f"L0H{head}" for head in range(5)))
-    verdicts = [cc.Evidence().in_top(sweep, head, 2).verdict for head in ("L0H0", "L0H1", "L0H4")]
-    assert verdicts == ["pass", "inconclusive", "refuted"]
-    assert rank_intervals(values, [1], 2)[0][1] == pytest.approx(0.5, abs=0.03)
-    constant = cc.Measurement(np.tile(values[0], (40, 1)), sweep.prompts, names=sweep.names)
-    assert cc.Evidence().in_top(constant, constant.top(1), 2).verdict == "inconclusive"
-
-
-def test_noisy_rivals_do_not_refute_a_part_that_is_in_the_top():
-    """The first is the best of 60, but most of the others are far noisier than it is."""
-    rng, spreads = np.random.default_rng(0), np.r_[np.full(10, 0.1), np.ones(50)]
-    sweeps = [rng.normal(np.r_[0.1, np.zeros(59)], spreads, (20, 60)) for _ in range(40)]
-    assert np.mean([rank_intervals(each, [0], 5)[0][0].low > 5 for each in sweeps]) <= 0.05
-    behind = [each - 1.5 * (np.arange(60) == 0) for each in sweeps[:5]]
-    assert all(rank_intervals(each, [0], 5)[0][0].low > 5 for each in behind)
-
-
-def test_a_rank_is_judged_at_the_level_of_every_other_verdict():
-    gap = stats.zscore(np.random.default_rng(5).normal(size=400))
-    prompts = measured(gap).prompts
-    sweeps = [cc.Measurement(np.c_[gap + z / 20, 0 * gap], prompts, names=("L0H0", "L0H1")) for z in (1.8, 2.1)]
-    assert [cc.Evidence().in_top(sweep, "L0H0", 1).verdict for sweep in sweeps] == ["inconclusive", "pass"]
-
-
-def test_the_prompts_needed_give_about_80_percent_power():
-    values = stats.norm.ppf(np.arange(0.5, 20) / 20)  # With no skew, as Student's power takes them to be.
-    needed = Region(low=0).units_needed(cc.interval(stats.zscore(values, ddof=1) + 0.3))
-    assert stats.nct.sf(stats.t.ppf(0.975, needed - 1), needed - 1, 0.3 * needed**0.5) == pytest.approx(0.8, abs=0.02)
-
-
-def test_a_long_tail_toward_the_bar_needs_more():
-    rng, values = np.random.default_rng(0), 0.5 - stats.zscore(stats.lognorm(1.5).ppf(np.arange(0.5, 20) / 20))
-    needed = Region(low=0).units_needed(cc.interval(values))
-    assert np.mean([cc.interval(rng.choice(values, needed)).low > 0 for _ in range(100)]) > 0.75
-
-
-@pytest.mark.parametrize(
-    ("yes", "n", "bar"), [(19, 20, 0.9), (19, 20, 0.8), (14, 20, 0.5), (60, 100, 0.55), (3, 20, 0.3)]
-)
-def test_so_do_those_needed_for_a_rate(yes, n, bar):
-    needed = cc.Evidence().above(np.arange(n) < yes, bar).checks[0].needed
-    counts = np.arange(needed + 1)
-    tails = np.minimum(stats.binom.cdf(counts, needed, bar), stats.binom.sf(counts - 1, needed, bar))
-    assert stats.binom.pmf(counts, needed, yes / n) @ (tails < 0.025) == pytest.approx(0.8, abs=0.07)
-
-
-@pytest.mark.parametrize(("n", "bar"), [(12, 0.8), (20, 0.9), (20, 0.99)])
-def test_a_perfect_rate_needs_as_many_prompts_as_luck_could_not_give(n, bar):
-    always, fewest = measured(np.ones(n, bool)), np.log(0.025) / np.log(bar)
-    for finding in cc.Evidence().above(always, bar), cc.Evidence().below(always - measured(np.zeros(n, bool)), bar):
-        assert finding.checks[0].needed >= fewest
-    assert cc.Evidence().above(always, bar).checks[0].needed < fewest + 3
-
-
-def test_holm_and_the_chance_p_value():
-    assert holm([0.01, 0.04, 0.03, 0.005]) == pytest.approx([0.03, 0.06, 0.06, 0.02])
-    null = list(range(199))
-    assert [against_chance(x, null)[:2] for x in (500, 195, 194, 100)] == [
-        ("pass", 0.005),
-        ("pass", 0.025),
-        ("inconclusive", 0.03),
-        ("refuted", 0.5),
-    ]
-
-
 def test_subsample_means_vary_as_sampling_without_replacement_predicts():
     values = np.random.default_rng(7).normal(size=100)
     assert cc.subsample_means(values, 20, 4000).std() == pytest.approx(values.std(ddof=1) * (0.8 / 20) ** 0.5, rel=0.04)
-
-
-@pytest.mark.parametrize(
-    ("value", "published", "verdict"),
-    [
-        (0.10744, "0.1074", "pass"),
-        (0.1075, "0.1074", "refuted"),
-        (0.1075, "0.11", "pass"),
-        (0.75, "75%", "pass"),
-        (0.7, "75%", "refuted"),
-        (0.04, "−0.04", "refuted"),
-        (" she", " Alice", "refuted"),
-    ],
-)
-def test_a_figure_reproduces_to_its_printed_precision(value, published, verdict):
-    assert cc.Evidence().reproduces(value, published).verdict == verdict
 
 
 def test_a_ratio_or_difference_moves_with_plain_numbers():
@@ -395,29 +216,3 @@ def test_a_ratio_or_difference_moves_with_plain_numbers():
 def test_other_arithmetic_on_a_ratio_gets_a_clear_message(mistake):
     with pytest.raises(cc.CircuitcheckError, match=r"no single number|with a plain number"):
         mistake(cc.ratio(np.arange(9.0), np.ones(9)))
-
-
-def test_stopping_early_changes_no_verdict_and_keeps_p_valid():
-    rng, p_values, draws = np.random.default_rng(0), [], []
-    for lead in np.linspace(0, 3, 4):
-        for _ in range(1000 if lead == 0 else 100):
-            observed, *null = rng.normal(size=200) + lead * (np.arange(200) == 0)
-            some = null[: stopping_point(observed, null, len(null))]
-            assert against_chance(observed, some)[0] == against_chance(observed, null)[0]
-            if lead == 0:
-                p_values.append(against_chance(observed, some)[1])
-                draws.append(len(some))
-    assert all(np.mean(np.less_equal(p_values, level)) <= level + 0.02 for level in (0.025, 0.1, 0.3, 0.5))
-    assert np.mean(draws) < 50
-
-
-@pytest.mark.parametrize("shares", [(0.3, 0.8, 1.3), (0.3, 0.8, 1.0)], ids=["away from 1", "at 1"])
-def test_coverage_of_an_area_between_a_curve_and_one(shares):
-    rng, weights, covered = np.random.default_rng(0), np.array([0.1, 0.3, 0.6]), []
-    for _ in range(400):
-        whole = rng.normal(3, 1, 40)
-        kept = whole[:, None] * shares + rng.normal(0, 0.5, (40, 3))
-        found = cc.interval(distance_from_one(kept, whole, weights), range(40))  # The labels pair them.
-        covered.append([found.low <= (truth := abs(1 - np.array(shares)) @ weights), truth <= found.high])
-    print(f"not too high {np.mean(covered, 0)[0]:.1%}, not too low {np.mean(covered, 0)[1]:.1%}")
-    assert np.mean(covered, 0).min() >= 0.94

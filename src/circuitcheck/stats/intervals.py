@@ -31,7 +31,7 @@ class Interval:
     rounding: float = 0.0
     """How much of each side is there for the model's rounding."""
     widening: float | None = None
-    """If its units share levels, how many times wider it is for that."""
+    """If its units share levels or differ much in size, how many times wider it is for that."""
     bounds: Ends | None = field(default=None, compare=False)
     """Its ends for another probability in each tail."""
     grown: Ends | None = field(default=None, compare=False)
