@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import circuitcheck as cc
-from circuitcheck.stats.samples import distance_from_one
+from circuitcheck.stats.samples import absolute_share
 
 TRIALS = 1500
 
@@ -66,6 +66,14 @@ def test_coverage_of_a_ratio_whose_denominator_is_four_errors_from_zero():
     assert above <= 0.035
 
 
+def test_coverage_of_a_difference_of_two_such_ratios():
+    def draw(rng):
+        first, second = (cc.ratio(rng.normal(top, 1, 20), rng.normal(0.9, 1, 20)) for top in (1.8, 0.9))
+        return first - second, range(20)
+
+    assert max(simulate(draw, 1, 800)[1:]) <= 0.035
+
+
 def test_coverage_of_a_clustered_rate():
     def draw(rng):
         values, clusters = clustered(rng)
@@ -80,13 +88,21 @@ def test_coverage_of_the_top_share_of_a_sparse_circuit():
     assert covered >= 0.93
 
 
-@pytest.mark.parametrize("shares", [(0.3, 0.8, 1.3), (0.3, 0.8, 1.0)], ids=["away from 1", "at 1"])
-def test_coverage_of_an_area_between_a_curve_and_one(shares):
-    rng, weights, covered = np.random.default_rng(0), np.array([0.1, 0.3, 0.6]), []
-    for _ in range(400):
-        whole = rng.normal(3, 1, 40)
-        kept = whole[:, None] * shares + rng.normal(0, 0.5, (40, 3))
-        found = cc.interval(distance_from_one(kept, whole, weights), range(40))  # The labels pair them.
-        covered.append([found.low <= (truth := abs(1 - np.array(shares)) @ weights), truth <= found.high])
-    print(f"not too high {np.mean(covered, 0)[0]:.1%}, not too low {np.mean(covered, 0)[1]:.1%}")
-    assert np.mean(covered, 0).min() >= 0.94
+def area(rng, shares):
+    """Like CMD: the mean distance from 1 of a curve's points."""
+    whole = rng.normal(3, 1, 20)
+    kept = whole[:, None] * shares + rng.normal(0, 0.5, (20, len(shares)))
+    return absolute_share(kept - whole[:, None], whole, np.full(len(shares), 1 / len(shares)))
+
+
+@pytest.mark.parametrize(
+    ("draw", "truth"),
+    [
+        (lambda rng: area(rng, (0.3, 0.8, 1.3)), 0.4),
+        (lambda rng: area(rng, (0.5, 1, 1, 1, 1)), 0.1),
+        (lambda rng: area(rng, (0.5, 1, 1, 1, 1)) - area(rng, (0.7, 0.95, 0.95, 0.9, 1)), 0),
+    ],
+    ids=["away from 1", "four points at 1", "a difference"],
+)
+def test_coverage_of_an_area_between_a_curve_and_one(draw, truth):
+    assert max(simulate(lambda rng: (draw(rng), range(20)), truth, 600)[1:]) <= 0.04  # The labels pair them.

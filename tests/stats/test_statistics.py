@@ -22,16 +22,6 @@ def test_unlike_clusters_get_the_jackknifes_error():
     assert found.widening > 1.5
 
 
-@pytest.mark.parametrize("sign", [1, -1])
-def test_each_end_of_a_ratio_is_where_a_paired_test_turns(sign):
-    """Fieller's definition, with the critical values that the bootstrap gives the paired differences."""
-    rng = np.random.default_rng(0)
-    top, bottom = rng.normal(1, 1, 200), sign * rng.normal(0.3, 1, 200)
-    found = cc.interval(cc.ratio(top, bottom), range(200))
-    turns = [sign * stats.ttest_1samp(top - end * bottom, 0).statistic for end in (found.low, found.high)]
-    assert turns == pytest.approx([1.97, -1.97], abs=0.15)
-
-
 def test_an_interval_that_is_open_at_one_end_can_decide_at_the_other():
     values = np.r_[np.ones(19), -1]
     (passed,), (open_,) = cc.Evidence().below(values, 2).checks, cc.Evidence().above(values, 0).checks

@@ -1,4 +1,4 @@
-"""From intervals, ranks and nulls to verdicts, and how many prompts would settle one."""
+"""From intervals and nulls to verdicts, and how many prompts would settle one."""
 
 import numpy as np
 import pytest
@@ -6,7 +6,6 @@ from helpers import by_prompt
 from scipy import stats
 
 import circuitcheck as cc
-from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, holm, stopping_point
 
 
@@ -24,31 +23,32 @@ def test_the_three_verdicts(ends, above, within):
     assert (Region(low=0).judge(*ends), Region(-1, 1).judge(*ends)) == (above, within)
 
 
-def test_rank_stability():
-    values = np.random.default_rng(5).normal(size=(40, 5))
-    values += [3, 1, 1, 0, -3] - values.mean(0)
-    sweep = cc.Measurement(values, by_prompt(values[:, 0]).prompts, names=tuple(f"L0H{head}" for head in range(5)))
-    verdicts = [cc.Evidence().in_top(sweep, head, 2).verdict for head in ("L0H0", "L0H1", "L0H4")]
-    assert verdicts == ["pass", "inconclusive", "refuted"]
-    assert rank_intervals(values, [1], 2)[0][1] == pytest.approx(0.5, abs=0.03)
-    constant = cc.Measurement(np.tile(values[0], (40, 1)), sweep.prompts, names=sweep.names)
-    assert cc.Evidence().in_top(constant, constant.top(1), 2).verdict == "inconclusive"
+def uneven(rng):
+    sizes = [1, 1, 2, 2, 4, 4, 8, 8, 12, 20] * 3
+    clusters = np.repeat(np.arange(len(sizes)), sizes)
+    prompts = cc.load_prompts(
+        {"prompt": f"p{at}", "correct": "a", "incorrect": "b", "cluster": f"c{own}"} for at, own in enumerate(clusters)
+    )
+    return cc.Measurement(1 + rng.normal(0, 0.2, len(sizes))[clusters] + rng.normal(0, 0.2, len(clusters)), prompts)
 
 
-def test_noisy_rivals_do_not_refute_a_part_that_is_in_the_top():
-    """The first is the best of 60, but most of the others are far noisier than it is."""
-    rng, spreads = np.random.default_rng(0), np.r_[np.full(10, 0.1), np.ones(50)]
-    sweeps = [rng.normal(np.r_[0.1, np.zeros(59)], spreads, (20, 60)) for _ in range(40)]
-    assert np.mean([rank_intervals(each, [0], 5)[0][0].low > 5 for each in sweeps]) <= 0.05
-    behind = [each - 1.5 * (np.arange(60) == 0) for each in sweeps[:5]]
-    assert all(rank_intervals(each, [0], 5)[0][0].low > 5 for each in behind)
+def noisy(rng, mean):
+    return by_prompt(rng.normal(mean, 1, 200))
 
 
-def test_a_rank_is_judged_at_the_level_of_every_other_verdict():
-    gap = stats.zscore(np.random.default_rng(5).normal(size=400))
-    prompts = by_prompt(gap).prompts
-    sweeps = [cc.Measurement(np.c_[gap + z / 20, 0 * gap], prompts, names=("L0H0", "L0H1")) for z in (1.8, 2.1)]
-    assert [cc.Evidence().in_top(sweep, "L0H0", 1).verdict for sweep in sweeps] == ["inconclusive", "pass"]
+@pytest.mark.parametrize(
+    ("draw", "truth"),
+    [
+        (uneven, 1),
+        (lambda rng: (noisy(rng, 0) > 0) - (noisy(rng, 0) > 9), 0.5),
+        (lambda rng: cc.ratio(noisy(rng, 2), noisy(rng, 2)), 1),
+        (lambda rng: cc.ratio(noisy(rng, 6), noisy(rng, 3)) - cc.ratio(noisy(rng, 2), noisy(rng, 2)), 1),
+    ],
+    ids=["uneven clusters", "paired rates", "a ratio", "a difference of ratios"],
+)
+def test_what_is_true_passes_and_what_is_false_is_refuted(draw, truth):
+    values = draw(np.random.default_rng(0))
+    assert [cc.Evidence().above(values, truth + gap).verdict for gap in (-0.4, 0.4)] == ["pass", "refuted"]
 
 
 def test_the_prompts_needed_give_about_80_percent_power():

@@ -28,8 +28,8 @@ from circuitcheck.evidence.results import (
 from circuitcheck.measures.chance import FEWEST_SETS, Chance
 from circuitcheck.measures.grids import Grid
 from circuitcheck.stats.intervals import Interval, interval, least_rate
+from circuitcheck.stats.ranks import rank_intervals
 from circuitcheck.stats.samples import Statistic, mean
-from circuitcheck.stats.sweeps import rank_intervals
 from circuitcheck.stats.verdicts import Region, against_chance, combine
 
 # Float32 rounding can carry a mean across the edge of its last printed digit.
@@ -124,16 +124,18 @@ def reproduced(measured: Any, published: str, label: str | None) -> FigureCheck:
 
 
 def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[RankCheck]:
-    columns = [sweep.names.index(name) for name in names]
+    """A check for each, and for several another of them together, which can refute a list when no one part does."""
+    each = {name: sweep[name] for name in names}
+    columns, region = [sweep.names.index(name) for name in each], Region(high=top + 0.5)
     groups = {group: rank_intervals(some, columns, top) for group, some in _groups(sweep)}
-    region = Region(high=top + 0.5)
+    subjects = [(name, _points(own, str(own.label)), _selection(own)) for name, own in each.items()]
+    together = (f"the last of those {len(each)}", None, next((why for *_, why in subjects if why), None))
     for index, (found, share) in enumerate(rank_intervals(sweep, columns, top)):
-        own, parts = sweep[names[index]], tuple(_row(ranks[index][0], group) for group, ranks in groups.items())
-        rank = replace(
-            _row(found, f"rank of {names[index]} by {sweep.label}"), parts=parts, table=_points(own, str(own.label))
-        )
+        name, table, selection = [*subjects, together][index]
+        parts = tuple(_row(ranks[index][0], group) for group, ranks in groups.items())
+        rank = replace(_row(found, f"rank of {name} by {sweep.label}"), parts=parts, table=table)
         verdict = "inconclusive" if found.caveat else region.judge(found.low, found.high)
-        yield _withheld(RankCheck(**vars(rank), bar=(None, region.high), verdict=verdict, share=share), _selection(own))
+        yield _withheld(RankCheck(**vars(rank), bar=(None, region.high), verdict=verdict, share=share), selection)
 
 
 def beyond_chance(result: Chance, label: str | None) -> ChanceCheck:

@@ -98,7 +98,7 @@ class Evidence:
         return self._keep([reproduced(self._noted(values), figure, name) for values, figure, name in wanted])
 
     def in_top(self, sweep: Measurement, names: Names, count: int) -> Finding:
-        """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest in 97.5% of resamples."""
+        """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest, by its rank's 95% interval."""
         _expect(sweep, Measurement, "a measurement of many parts, such as patch_heads(...)")
         if not 0 < count < len(sweep.names):
             raise CircuitcheckError(f"cannot take the top {count} of {len(sweep.names)}")

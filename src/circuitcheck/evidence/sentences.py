@@ -135,8 +135,8 @@ def explain(check: AnyCheck) -> str:
         return f"published {quote(check.published)}, measured {quote(check.measured)}.{caveat}"
     if isinstance(check, RankCheck):
         return (
-            f"{check.estimate:.0f}, and in the top {check.bar[1] - 0.5:.0f} in {check.share:.1%} of resamples "
-            f"(95% interval {check.low:.0f} to {check.high:.0f}, {size(check)}); a pass needs 97.5%.{caveat}"
+            f"{check.estimate:.0f} (95% interval {check.low:.0f} to {check.high:.0f}, {size(check)}); "
+            f"a pass needs the whole interval in the top {check.bar[1] - 0.5:.0f}.{caveat}"
         )
     measured = span_in_unit(check) + (f" (95% interval, {size(check)})" if bounds(check) else "")
     if isinstance(check, ChanceCheck):

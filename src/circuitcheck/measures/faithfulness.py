@@ -15,7 +15,7 @@ from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.edge_scores import EdgeScores
 from circuitcheck.measures.predictions import measure_each
 from circuitcheck.measures.scoring import Metric
-from circuitcheck.stats.samples import Statistic, distance_from_one, ratio
+from circuitcheck.stats.samples import Statistic, absolute_share, ratio
 lazy from circuitcheck.engine.model import Model
 
 MIB_SHARES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
@@ -53,7 +53,8 @@ class Curve:
     @property
     def cmd(self) -> Statistic:
         """MIB's circuit–model distance: the area between 1 and the curve by absolute score. Less is better."""
-        distance = distance_from_one(*self._gains(self._mib_sizes(), False), _TRAPEZOID)
+        gains, whole = self._gains(self._mib_sizes(), False)
+        distance = absolute_share(gains - whole, whole, _TRAPEZOID)
         return replace(distance, label=f"CMD of {self.scores.method}")
 
     def __repr__(self) -> str:

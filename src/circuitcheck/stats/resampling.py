@@ -9,13 +9,13 @@ lazy from scipy.special import ndtri, stdtrit
 
 from circuitcheck.core.design import FEWEST_UNITS
 from circuitcheck.stats.bootstrap import Studentized, studentize
-from circuitcheck.stats.ratios import studentize_ratio
-from circuitcheck.stats.samples import TAIL, Sample, Statistic, mean_ratio
+from circuitcheck.stats.ratios import studentize_ratios
+from circuitcheck.stats.samples import TAIL, Sample, Statistic
 from circuitcheck.stats.units import Widening
 
 CONSTANT = "the values do not vary"
-_NOISE = 1.5
-"""In standard errors. With less, the top share of a sparse circuit is still put too low on 20 prompts."""
+_NOISE = 2.5
+"""In standard errors. A mean this near zero may be nothing but noise."""
 
 Ends = Callable[[float], tuple[float, float]]
 
@@ -33,8 +33,8 @@ def resample(
     statistic: Statistic, samples: list[Sample], pulls: np.ndarray, widening: Widening, rounding: float, seed: int
 ) -> Sampling | str:
     """Or why there is no interval. `pulls` is how far each unit moves the statistic."""
-    if statistic.function is mean_ratio:
-        result: Studentized = studentize_ratio(samples, len(pulls), seed)
+    if statistic.denominators:
+        result: Studentized = studentize_ratios(statistic, samples, len(pulls), seed)
     else:
         result = studentize(samples, statistic.function, seed)
     is_constant = not result.error > 1e-12 * max(float(abs(each.unit_means).max()) for each in samples)
@@ -42,13 +42,15 @@ def resample(
         return Sampling(lambda tail: (result.estimate,) * 2, lambda growth: (result.estimate,) * 2, 0.0)
     if is_constant:
         return CONSTANT
-    if not math.isfinite(bias := _bias(statistic, samples, len(pulls))):
+    biases = np.array([_bias(statistic, samples, index, len(pulls)) for index in statistic.sized])
+    if not np.isfinite(biases).all():
         return "no part's effect can be told from noise"
+    too_high, too_low = biases.clip(min=0).sum(), biases.clip(max=0).sum()
     error = result.error * math.sqrt(widening.variance[0])
 
     def bounds(tail: float) -> tuple[float, float]:
         low, high = result.bounds(tail, float(widening(tail)[0]))
-        return low - max(bias, 0), high - min(bias, 0)
+        return low - too_high, high - too_low
 
     def grown(growth: float) -> tuple[float, float]:
         # A long tail takes an end beyond Student's, by an amount that fades faster than the width does.
@@ -60,17 +62,13 @@ def resample(
     return Sampling(bounds, grown, error)
 
 
-def _bias(statistic: Statistic, samples: list[Sample], units: int) -> float:
-    """How much of the estimate may be owed to noise in means that count by their size. Resampling misses most of it."""
-    if not statistic.sized:
-        return 0
+def _bias(statistic: Statistic, samples: list[Sample], index: int, units: int) -> float:
+    """How much of the estimate may be owed to noise in an input that counts by size. Resampling misses most of it."""
     means = [sample.mean[None] for sample in samples]
-    shrunk = list(means)
-    for index in statistic.sized:
-        noise = np.linalg.norm(samples[index].pulls(units), axis=0) * _NOISE
-        shrunk[index] = means[index] - means[index].clip(-noise, noise)
+    clear, noise = list(means), np.linalg.norm(samples[index].pulls(units), axis=0) * _NOISE
+    clear[index] = np.where(abs(means[index]) > noise, means[index], 0)
     with np.errstate(divide="ignore", invalid="ignore"):
-        return float(statistic.function(means)[0][0] - statistic.function(shrunk)[0][0])
+        return float(statistic.function(means)[0][0] - statistic.function(clear)[0][0])
 
 
 def _is_identity(statistic: Statistic, pulls: np.ndarray, rounding: float) -> bool:

@@ -222,15 +222,15 @@ def top_share(sweep: Any, count: int) -> Statistic:
     return Statistic((sweep,), function, f"top {count} heads' share of the summed absolute effect", "share", sized=(0,))
 
 
-def distance_from_one(numerators: Any, denominator: Any, weights: np.ndarray) -> Statistic:
-    """The weighted sum of |1 − ratio| over the columns of `numerators`."""
+def absolute_share(gaps: Any, denominator: Any, weights: np.ndarray) -> Statistic:
+    """The weighted sum of |mean(gap) / mean(denominator)| over the columns of `gaps`."""
 
     def function(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
         top, bottom = means
-        slopes = np.sign(top / bottom - 1) * weights / bottom
-        return abs(top / bottom - 1) @ weights, [slopes, -(slopes * top).sum(1, keepdims=True) / bottom]
+        share = abs(top / bottom) @ weights
+        return share, [np.sign(top) * weights / abs(bottom), -share[:, None] / bottom]
 
-    return Statistic((numerators, denominator), function, "distance from 1", "share", denominators=(1,))
+    return Statistic((gaps, denominator), function, "absolute share", "share", denominators=(1,), sized=(0,))
 
 
 def subsample_means(values: Any, size: int, draws: int = RESAMPLES, seed: int = SEED) -> np.ndarray:

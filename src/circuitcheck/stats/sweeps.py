@@ -1,64 +1,14 @@
-"""Statistics of many parts at once: their ranks, and which stand out when so many were looked at."""
+"""Which of many parts stand out, when so many were looked at."""
 
-from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
-lazy from scipy.special import stdtrit
 
 from circuitcheck.stats.bootstrap import resampled
-from circuitcheck.stats.intervals import Interval, why_unbounded
-from circuitcheck.stats.resampling import CONSTANT
+from circuitcheck.stats.intervals import why_unbounded
 from circuitcheck.stats.samples import SEED, TAIL, samples_of
 
 _CHOICES = 1000
-
-
-def rank_intervals(sweep: Any, columns: Sequence[int], top: int, seed: int = SEED) -> list[tuple[Interval, float]]:
-    """The 95% interval of each column's rank by mean, and the share of resamples in which it is in the `top`."""
-    (sample,), units = samples_of([sweep])
-    pulls = sample.pulls(len(units))
-    gaps = [sample.mean - sample.mean[column] for column in columns]
-    scales = [1 if units.is_plain else units.widening(pulls - pulls[:, [column]])(TAIL) for column in columns]
-    # What rounding could decide, like a tie, counts against both ends. Widening a lead about its gap moves its bars.
-    doubts = [sample.rounding + sample.rounding[column] for column in columns]
-    bars = [
-        [gap * (1 - 1 / scale) + side * doubt / scale for side in (1, -1)]
-        for gap, doubt, scale in zip(gaps, doubts, scales, strict=True)
-    ]
-
-    def ranks(means: np.ndarray) -> np.ndarray:
-        """[best or worst, resample, column]"""
-        found = []
-        for column, (ahead, level) in zip(columns, bars, strict=True):
-            leads = means - means[:, [column]]
-            found.append([1 + np.count_nonzero(leads > ahead, 1), np.count_nonzero(leads >= level, 1)])
-        return np.moveaxis(np.array(found), 0, -1)
-
-    draws = resampled((len(sample.units),), seed, width=len(sample.mean))
-    best, worst = np.sort(np.hstack([ranks(w @ sample.sums / (w @ sample.counts)[:, None]) for (w,) in draws]), 1)
-    beyond = round(TAIL * len(best))
-    caveat = why_unbounded([sample], units)
-    if not caveat and np.allclose(sample.unit_means, sample.mean, rtol=1e-12, atol=0):
-        caveat = CONSTANT
-    squares, count = np.einsum("ij,ij->j", pulls, pulls), len(sample.units)
-
-    def surely_ahead(index: int, column: int) -> int:
-        """By a paired t-test. Among many noisy rivals some lead by luck in every resample, which refutes nothing."""
-        variance = (squares - 2 * pulls[:, column] @ pulls + squares[column]).clip(0) * count / (count - 1)
-        margin = stdtrit(count - 1, 1 - TAIL) * np.sqrt(variance) * scales[index]
-        return int(np.count_nonzero(gaps[index] > margin + doubts[index]))
-
-    found = []
-    for index, (column, gap) in enumerate(zip(columns, gaps, strict=True)):
-        low, high = 1, len(gap)
-        if not caveat:
-            low, high = min(best[beyond, index], 1 + surely_ahead(index, column)), worst[-1 - beyond, index]
-        rank = Interval(float((gap >= 0).sum()), float(low), float(high), sample.n, len(units), caveat=caveat)
-        rank = replace(rank, widening=units.worth_saying(float(np.mean(scales[index]))))
-        found.append((rank, float((worst[:, index] <= top).mean())))
-    return found
 
 
 def standing_out(sweep: Any, centre: float = 0, seed: int = SEED) -> np.ndarray:
