@@ -31,6 +31,15 @@ SWEEP = cc.Measurement(np.random.default_rng(0).normal(size=(20, 3)), PROMPTS, n
         (lambda e: e.rejects(True), "expected a finding"),
         (lambda e: cc.top_share(SWEEP, 0), "top 0 of 3"),
         (lambda e: cc.top_share(SWEEP, 4), "top 4 of 3"),
+        (lambda e: cc.top_share(SWEEP, 1.5), "top 1.5 of 3"),
+        (lambda e: e.in_top(SWEEP, "L0H0", 1.5), "top 1.5 of 3"),
+        (lambda e: e.in_top(SWEEP, [], 1), "no part is named"),
+        (lambda e: SWEEP.top(1.5), "top 1.5"),
+        (lambda e: PROMPTS.sample(0.5), "0.5 of 20"),
+        (lambda e: PROMPTS.sample("5"), "'5' of 20"),
+        (lambda e: cc.subsample_means(VALUES, 2.5), "2.5 of 20"),
+        (lambda e: cc.overlap(None, None, sets=2.5), "how many random rivals"),
+        (lambda e: e.reproduces(cc.grid(lambda k: k * VALUES, k=(1, 2)), "1.5"), "one value per prompt"),
         (lambda e: cc.interval(VALUES, "x" * 20), "a label for each value"),
     ],
 )
@@ -50,6 +59,15 @@ def test_a_bar_may_reach_past_one_end_of_a_rate_or_be_in_percent():
 def test_too_few_rivals_to_pass_against_make_no_negative_control(null, verdict):
     evidence = cc.Evidence(is_control=True)
     assert evidence.rejects(evidence.beats_chance(Chance(VALUES, np.array(null), "sets"))).verdict == verdict
+
+
+def test_a_constant_denominator_is_not_said_to_be_near_zero():
+    assert "does not vary" in cc.interval(cc.ratio(VALUES, 0 * VALUES + 2)).caveat
+    assert "told from zero" in cc.interval(cc.ratio(VALUES, 0 * VALUES)).caveat
+
+
+def test_a_slice_of_prompts_is_prompts():
+    assert PROMPTS[2:6] == VALUES[2:6].prompts == PROMPTS.take(range(2, 6))
 
 
 def test_a_share_reproduces_as_a_mean_does():

@@ -14,7 +14,7 @@ from circuitcheck.core.arithmetic import KEEP_MEASUREMENTS, numpy_function, nump
 from circuitcheck.core.axes import Means, axis_names, coordinates, layer_name
 from circuitcheck.core.edges import parse_names
 from circuitcheck.core.errors import CircuitcheckError
-from circuitcheck.core.numbers import numbers
+from circuitcheck.core.numbers import is_count, numbers
 from circuitcheck.core.origins import Choice, Origin, Picked, journal
 from circuitcheck.core.parts import Names, Part, parse_parts
 from circuitcheck.core.prompt_set import PromptSet
@@ -155,7 +155,7 @@ class Measurement(NDArrayOperatorsMixin):
 
     def top(self, count: int) -> list[str]:
         """The names with the largest means, largest first. They get no verdict on these prompts; see `discover`."""
-        if not self.names or count < 1:
+        if not self.names or not is_count(count):
             raise CircuitcheckError(f"cannot take the top {count} of {self.label}, which has {len(self.names)} names")
         order = np.argsort(-numbers(self).mean(0), kind="stable")[:count]
         choice = Choice(tuple(self.names[index] for index in order), len(self.names), self.prompts.identities)

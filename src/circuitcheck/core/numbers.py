@@ -1,5 +1,6 @@
-"""The one check that values are numbers that can be averaged."""
+"""The checks that values are numbers that can be averaged, and that counts are whole."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -19,3 +20,7 @@ def numbers(source: Any, prompts: Any = None) -> np.ndarray:
         problem = "masked; choose prompts with m[mask] instead" if is_masked else "NaN or infinite"
         raise CircuitcheckError(f"{place}: the value is {problem} ({bad.sum()} such in all)")
     return flat
+
+
+def is_count(given: object, most: float = math.inf) -> bool:
+    return isinstance(given, int | np.integer) and 0 < int(given) <= most

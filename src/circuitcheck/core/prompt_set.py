@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, overload
 
 lazy import pandas as pd
 
@@ -13,6 +13,7 @@ from circuitcheck.core.design import Design
 from circuitcheck.core.errors import PromptError
 from circuitcheck.core.factors import design_of
 from circuitcheck.core.halves import sides
+from circuitcheck.core.numbers import is_count
 from circuitcheck.core.prompt import Prompt, gist, show_answers
 from circuitcheck.core.same_rows import SameRows
 
@@ -61,8 +62,12 @@ class PromptSet:
     def __iter__(self) -> Iterator[Prompt]:
         return iter(self.rows)
 
-    def __getitem__(self, index: int) -> Prompt:
-        return self.rows[index]
+    @overload
+    def __getitem__(self, index: int) -> Prompt: ...
+    @overload
+    def __getitem__(self, index: slice) -> PromptSet: ...
+    def __getitem__(self, index: int | slice) -> Prompt | PromptSet:
+        return replace(self, rows=self.rows[index]) if isinstance(index, slice) else self.rows[index]
 
     @cached_property
     def texts(self) -> list[str]:
@@ -144,8 +149,8 @@ class PromptSet:
 
     def sample(self, count: int, seed: int = 0) -> PromptSet:
         """Random prompts. With one seed, a larger sample contains every smaller one."""
-        if not 0 < count <= len(self):
-            raise PromptError(f"{self.name}: cannot take {count} of {len(self)} prompts")
+        if not is_count(count, len(self)):
+            raise PromptError(f"{self.name}: cannot take {count!r} of {len(self)} prompts")
         return self.take(random.Random(seed).sample(range(len(self)), len(self))[:count])
 
     def shuffled_labels(self, seed: int = 0) -> PromptSet:

@@ -106,7 +106,7 @@ def reproduced(measured: Any, published: str, label: str | None) -> FigureCheck:
         digits = -int(printed.as_tuple().exponent)
     except InvalidOperation, ValueError:
         raise CircuitcheckError(f"cannot read the published figure {published!r} as a number") from None
-    has_interval = isinstance(measured, Statistic) or np.ndim(measured)
+    has_interval = isinstance(measured, Statistic | Grid) or np.ndim(measured)
     found = shown(measured, label) if has_interval else Estimate(label=label, estimate=_number(measured), n=1)
     if found.estimate is None:
         raise CircuitcheckError(f"{label}: the measured value is NaN or infinite")

@@ -8,6 +8,7 @@ import xxhash
 
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.measurement import Measurement
+from circuitcheck.core.numbers import is_count
 from circuitcheck.core.origins import Journal, Origin
 from circuitcheck.core.parts import Names
 from circuitcheck.evidence.bars import Amount, Bar, finite
@@ -100,9 +101,11 @@ class Evidence:
     def in_top(self, sweep: Measurement, names: Names, count: int) -> Finding:
         """Each head (or "layer 7" of `sweep.by_layer()`) is among the `count` largest, by its rank's 95% interval."""
         _expect(sweep, Measurement, "a measurement of many parts, such as patch_heads(...)")
-        if not 0 < count < len(sweep.names):
+        if not is_count(count, len(sweep.names) - 1):
             raise CircuitcheckError(f"cannot take the top {count} of {len(sweep.names)}")
-        return self._keep(list(ranked(self._noted(sweep), sweep.known(names), count)))
+        if not (known := sweep.known(names)):
+            raise CircuitcheckError("there is nothing to rank: no part is named")
+        return self._keep(list(ranked(self._noted(sweep), known, count)))
 
     def beats_chance(self, result: Chance, *, label: str | None = None) -> Finding:
         """The intervention lowers the metric more than it does on random heads or directions, at p ≤ 0.025."""

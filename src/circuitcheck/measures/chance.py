@@ -13,6 +13,7 @@ from circuitcheck.core.circuit import Circuit, Parts, Roles
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.core.interventions import Intervention, Reference, ablate, only
 from circuitcheck.core.measurement import Measurement
+from circuitcheck.core.numbers import is_count
 from circuitcheck.core.parts import Part
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.core.random_circuits import random_circuits, with_other_heads
@@ -62,6 +63,7 @@ def chance(
 
     With `stop_early`, the draws end once so many have done better that the rest could not change the verdict.
     """
+    _require_sets(sets)
     if isinstance(heads, Intervention):
         edit = heads
     elif (circuit := Circuit(heads, at)).edges:
@@ -108,6 +110,7 @@ def overlap(first: Circuit, second: Circuit, *, sets: int = RANDOM_SETS, seed: i
     Any two real circuits share far more than random ones do, since all lean on the same few MLPs. These rivals keep
     that, and the second's whole shape, so what is tested is whether the two use the same heads in the same way.
     """
+    _require_sets(sets)
     graphs = {each.graph for each in (first, second) if isinstance(each, Circuit) and each.edges}
     if len(graphs - {None}) != 1 or not all(isinstance(each, Circuit) and each.edges for each in (first, second)):
         raise CircuitcheckError("expected two circuits of edges for one model, from scores.top(...) or a graph's file")
@@ -115,6 +118,11 @@ def overlap(first: Circuit, second: Circuit, *, sets: int = RANDOM_SETS, seed: i
     ours, theirs = graph.numbers(first.edges), graph.numbers(second.edges)
     shared = [np.isin(each, ours).sum() for each in [theirs, *with_other_heads(graph, theirs, sets, seed)]]
     return Chance(int(shared[0]), np.array(shared[1:], float), "circuits", f"edges shared by {first} and {second}")
+
+
+def _require_sets(sets: int) -> None:
+    if not is_count(sets):
+        raise CircuitcheckError(f"sets is how many random rivals to draw, found {sets!r}")
 
 
 def _rivals(model: Model, prompts: PromptSet, circuit: Circuit, count: int, seed: int) -> tuple[str, Iterator[Circuit]]:

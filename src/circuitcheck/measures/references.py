@@ -73,7 +73,7 @@ class References:
         )
         if apart := self.frames.count(None):
             words += f" For {apart} of {len(self.frames)} prompts none does, so all are used, lined up from the end."
-        return words
+        return f"{words} Intervals take that reference as fixed."
 
     def placements(
         self, edited: Sequence[Tokens], roles: Sequence[str] | None

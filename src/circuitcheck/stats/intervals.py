@@ -10,7 +10,7 @@ import numpy as np
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
 from circuitcheck.stats.rates import bounds_of_rates
-from circuitcheck.stats.resampling import Ends, Sampling, resample
+from circuitcheck.stats.resampling import CONSTANT, Ends, Sampling, resample
 from circuitcheck.stats.samples import SEED, TAIL, Sample, Statistic, first_mean, mean, mean_difference, samples_of
 from circuitcheck.stats.units import Units
 
@@ -64,7 +64,7 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     for index in statistic.denominators:
         below = interval(statistic.inputs[index], clusters, seed=seed)
         if below.low <= 0 <= below.high:
-            return replace(found, caveat="the denominator cannot be told from zero")
+            return replace(found, caveat=_why_no_denominator(below))
     slopes = [(sample, gradient[0]) for sample, gradient in zip(samples, gradients, strict=True)]
     rounding = float(sum(abs(slope) @ sample.rounding for sample, slope in slopes))
     pulls = np.sum([sample.pulls(len(units)) @ slope[:, None] for sample, slope in slopes], 0)
@@ -107,6 +107,12 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
         return f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
+
+
+def _why_no_denominator(below: Interval) -> str:
+    if below.caveat == CONSTANT and below.estimate:
+        return "the denominator does not vary; if it is a plain number, divide by it"
+    return "the denominator cannot be told from zero"
 
 
 def _moved(found: Interval, factor: float, shift: float) -> Interval:

@@ -8,7 +8,7 @@ import numpy as np
 
 from circuitcheck.core.design import Clusters, Design
 from circuitcheck.core.errors import CircuitcheckError
-from circuitcheck.core.numbers import numbers
+from circuitcheck.core.numbers import is_count, numbers
 from circuitcheck.stats.units import Units, units_of
 
 SEED = 0
@@ -209,7 +209,7 @@ def ratio(numerator: Any, denominator: Any) -> Statistic:
 def top_share(sweep: Any, count: int) -> Statistic:
     """The share of all heads' summed |mean effect| that the `count` largest have."""
     parts = np.size(sweep) // len(sweep)
-    if not 0 < count <= parts:
+    if not is_count(count, parts):
         raise CircuitcheckError(f"cannot take the top {count} of {parts}")
 
     def function(means: Sequence[np.ndarray]) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -238,7 +238,7 @@ def subsample_means(values: Any, size: int, draws: int = RESAMPLES, seed: int = 
     statistic = mean(values)
     tables = [(numbers(source), np.random.default_rng(seed)) for source in statistic.inputs]
     for table, _ in tables:
-        if not 0 < size <= len(table):
+        if not is_count(size, len(table)):
             raise CircuitcheckError(f"cannot take {size} of {len(table)} prompts")
 
     def study() -> float:
