@@ -26,7 +26,7 @@ def test_two_ratios_with_one_denominator_are_the_ratio_of_their_difference():
     assert (apart.low, apart.high) == pytest.approx((together.low, together.high), rel=0.03)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", [*range(20), 49, 68, 146, 384, 403, 641])  # The last have several peaks.
 def test_an_end_is_the_furthest_that_any_means_within_t_errors_reach(seed):
     rng = np.random.default_rng(seed)
     noise = rng.normal(size=(20, 4)) @ rng.normal(size=(4, 4))

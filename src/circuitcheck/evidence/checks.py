@@ -128,12 +128,12 @@ def ranked(sweep: Measurement, names: list[str], top: int) -> Iterator[RankCheck
     each = {name: sweep[name] for name in names}
     columns, region = [sweep.names.index(name) for name in each], Region(high=top + 0.5)
     groups = {group: rank_intervals(some, columns, top) for group, some in _groups(sweep)}
-    subjects = [(name, _points(own, str(own.label)), _selection(own)) for name, own in each.items()]
-    together = (f"the last of those {len(each)}", None, next((why for *_, why in subjects if why), None))
+    subjects = [(f"rank of {name}", _points(own, str(own.label)), _selection(own)) for name, own in each.items()]
+    together = (f"worst rank of the {len(each)} parts", None, next((why for *_, why in subjects if why), None))
     for index, (found, share) in enumerate(rank_intervals(sweep, columns, top)):
-        name, table, selection = [*subjects, together][index]
+        label, table, selection = [*subjects, together][index]
         parts = tuple(_row(ranks[index][0], group) for group, ranks in groups.items())
-        rank = replace(_row(found, f"rank of {name} by {sweep.label}"), parts=parts, table=table)
+        rank = replace(_row(found, f"{label} by {sweep.label}"), parts=parts, table=table)
         verdict = "inconclusive" if found.caveat else region.judge(found.low, found.high)
         yield _withheld(RankCheck(**vars(rank), bar=(None, region.high), verdict=verdict, share=share), selection)
 

@@ -14,8 +14,8 @@ import numpy as np
 from circuitcheck.stats.bootstrap import Studentized, studentize
 from circuitcheck.stats.samples import Sample, Statistic
 
-_STRIDES = 0.5 ** np.arange(6)[:, None]
-_MOST_STEPS = 100
+_STRIDES = np.r_[0, 0.5 ** np.arange(10)][:, None]
+_MOST_STEPS, _PRECISION = 100, 1e-6
 
 
 @dataclass(frozen=True)
@@ -32,19 +32,20 @@ class Fieller(Studentized):
     def _reach(self, t: float) -> float:
         if not abs(t) * np.linalg.norm(self.shrinking, axis=1).max() < 1:
             return math.copysign(math.inf, t)
-        # There can be a peak toward each denominator's zero, so the climb may start there too.
-        _, slopes = self.moved(np.zeros_like(self.shrinking[:1]))
-        side, furthest = math.copysign(1, t), 0.0
-        directions = np.vstack([side * slopes, self.shrinking])
+        side, (_, slope) = math.copysign(1, t), self.moved(np.zeros_like(self.shrinking[:1]))
+        # Besides the peak that the slope points to, there can be one on either side of each denominator.
+        tried = _of_length_one(np.vstack([side * slope, self.shrinking, -self.shrinking]))[:, None]
+        starts, furthest = np.arange(len(tried)), np.full(len(tried), -np.inf)
         for _ in range(_MOST_STEPS):
-            directions = _of_length_one(directions)
-            values, slopes = self.moved(abs(t) * directions)
-            best = (reaches := side * (values - self.estimate)).argmax()
-            if not reaches[best] > furthest * (1 + 1e-9):
+            values, slopes = self.moved(abs(t) * tried.reshape(-1, tried.shape[-1]))
+            reaches = side * (values.reshape(tried.shape[:2]) - self.estimate)
+            best = starts, reaches.argmax(1)
+            gains, furthest = reaches[best] - furthest, reaches[best]
+            if not gains.max() > _PRECISION * abs(furthest).max():
                 break
-            furthest = float(reaches[best])
-            directions = directions[best] + _STRIDES * (side * _of_length_one(slopes[best]) - directions[best])
-        return side * max(furthest, abs(t) * self.error * self.has_corners)
+            here, uphill = tried[best][:, None], side * _of_length_one(slopes.reshape(tried.shape)[best])[:, None]
+            tried = _of_length_one(here + _STRIDES * (uphill - here))
+        return side * max(float(furthest.max()), abs(t) * self.error * self.has_corners)
 
 
 def studentize_ratios(statistic: Statistic, samples: Sequence[Sample], units: int, seed: int) -> Fieller:

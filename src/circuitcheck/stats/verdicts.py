@@ -89,6 +89,8 @@ def holm(p_values: Sequence[float]) -> list[float]:
 
 def _least(holds: Callable[[float], bool], low: float, high: float) -> float:
     """The least number between these for which it holds; it does for all above that."""
+    if holds(low):
+        return low
     for _ in range(24):
         middle = math.sqrt(low * high)
         low, high = (low, middle) if holds(middle) else (middle, high)
