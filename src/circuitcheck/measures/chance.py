@@ -121,7 +121,7 @@ def overlap(first: Circuit, second: Circuit, *, sets: int = RANDOM_SETS, seed: i
 
 
 def _require_sets(sets: int) -> None:
-    if not is_count(sets):
+    if sets != 0 and not is_count(sets):
         raise CircuitcheckError(f"sets is how many random rivals to draw, found {sets!r}")
 
 
