@@ -23,7 +23,7 @@ Reference = PromptSet | str | None
 class Edit:
     circuit: Circuit
     method: str
-    """One of METHODS, one of DIRECTIONS for the twin's values, or "steer"."""
+    """One of METHODS, one of DIRECTIONS for the twin's values, "steer", or "own": what it gave to the reference."""
     reference: Reference = None
     seed: int = 0
     to: tuple[Part, ...] | str = ()

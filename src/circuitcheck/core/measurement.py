@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from html import escape
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from circuitcheck.core.arithmetic import KEEP_MEASUREMENTS, numpy_function, nump
 from circuitcheck.core.axes import Means, axis_names, coordinates, layer_name
 from circuitcheck.core.edges import parse_names
 from circuitcheck.core.errors import CircuitcheckError
+from circuitcheck.core.influence import carried
 from circuitcheck.core.numbers import is_count, numbers
 from circuitcheck.core.origins import Choice, Origin, Picked, journal
 from circuitcheck.core.parts import Names, Part, parse_parts
@@ -34,6 +36,8 @@ class Measurement(NDArrayOperatorsMixin):
     origin: Origin = field(default_factory=Origin)
     rates: tuple[Measurement, Measurement] | None = None
     """If this is one rate minus another, the two: such a difference needs its own interval."""
+    influence: np.ndarray | None = None
+    """What each prompt adds to the sum of all the values by being in an ablation's reference. Intervals count it in."""
 
     def __post_init__(self) -> None:
         if np.shape(self.values)[:1] != (len(self.prompts),):
@@ -45,6 +49,7 @@ class Measurement(NDArrayOperatorsMixin):
         if isinstance(inner := self.values, Measurement):
             object.__setattr__(self, "origin", self.origin | inner.origin)
             object.__setattr__(self, "rounding", np.maximum(self.rounding, inner.rounding))
+            object.__setattr__(self, "influence", inner.influence)
         object.__setattr__(self, "values", np.asarray(self.values))
         object.__setattr__(self, "rounding", np.broadcast_to(self.rounding, self.shape))
         if self.names and len(self.names) != self.values[0:1].size:
@@ -76,10 +81,10 @@ class Measurement(NDArrayOperatorsMixin):
         return np.array(self.values, dtype=dtype, copy=copy)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        return numpy_ufunc(ufunc, method, inputs, options)
+        return carried(numpy_ufunc, ufunc, method, inputs, options)
 
     def __array_function__(self, function: Callable[..., Any], types: Any, args: Any, options: Any) -> Any:
-        return numpy_function(function, args, options)
+        return carried(numpy_function, function, args, options)
 
     __hash__ = object.__hash__
 
@@ -138,9 +143,8 @@ class Measurement(NDArrayOperatorsMixin):
             raise CircuitcheckError(f"{self.label} has no named parts to add up by layer")
         layers, layer_of = np.unique([part.layer for part in parse_parts(self.names)], return_inverse=True)
         members = (layer_of[:, None] == np.arange(len(layers))).astype(float)
-        values, rounding = (np.reshape(each, (len(self), -1)) @ members for each in (self.values, self.rounding))
-        names = tuple(map(layer_name, layers))
-        return replace(self, values=values, rounding=rounding, label=f"summed {self.label}", names=names, rates=None)
+        names, label = tuple(map(layer_name, layers)), f"summed {self.label}"
+        return self._mapped(lambda each: each.reshape(len(self), -1) @ members, label=label, names=names, rates=None)
 
     def mean(self, axis: int | str | None = 0, **options: Any) -> Any:
         """Over prompts, plain numbers. Over another axis, such as "head", a measurement."""
@@ -212,13 +216,16 @@ class Measurement(NDArrayOperatorsMixin):
     def _columns(self, places: np.ndarray) -> Measurement:
         """`places` are in the flattened values of a prompt, and give the result its shape."""
         index: Any = (slice(None), *np.unravel_index(places, self.shape[1:]))
-        values, rounding = self.values[index], self.rounding[index]
         names = tuple(self.names[place] for place in np.ravel(places)) if self.names else ()
         label, names = (f"{names[0]} {self.label}", ()) if names and np.ndim(places) == 0 else (self.label, names)
         rates = self.rates and (self.rates[0]._columns(places), self.rates[1]._columns(places))
-        return replace(self, values=values, rounding=rounding, names=names, label=label, rates=rates)
+        return self._mapped(itemgetter(index), names=names, label=label, rates=rates)
 
     def _take(self, kept: list[int]) -> Measurement:
         rates = self.rates and (self.rates[0]._take(kept), self.rates[1]._take(kept))
-        prompts = self.prompts.take(kept)
-        return replace(self, values=self.values[kept], rounding=self.rounding[kept], prompts=prompts, rates=rates)
+        return self._mapped(itemgetter(kept), prompts=self.prompts.take(kept), rates=rates)
+
+    def _mapped(self, change: Callable[[np.ndarray], np.ndarray], **changes: Any) -> Measurement:
+        """`change` picks or adds up values, and so does the same to all that each value carries."""
+        influence = None if self.influence is None else change(self.influence)
+        return replace(self, values=change(self.values), rounding=change(self.rounding), influence=influence, **changes)

@@ -89,11 +89,11 @@ def chance(
         base, sign = measure(model, prompts, metric), -better(metric)
         label = f"{'drop' if better(metric) > 0 else 'rise'} with {edit}"
 
-    def effects(edits: Iterable[Intervention]) -> Measurement:
-        return (measure_each(model, prompts, metric, list(edits)) - base) * sign
+    def effects(edits: Iterable[Intervention], for_intervals: bool = False) -> Measurement:
+        return (measure_each(model, prompts, metric, list(edits), for_intervals=for_intervals) - base) * sign
 
     # Measured apart, so that circuits or directions with the same rivals share those runs.
-    own = effects([edit])[:, 0].labelled(label, base.unit)
+    own = effects([edit], for_intervals=True)[:, 0].labelled(label, base.unit)
     null, count = np.empty(0), _FIRST_RIVALS if stop_early else sets
     while more := list(islice(rivals, count)):
         null = np.append(null, effects(map(edit.on, more)).mean())

@@ -1,7 +1,10 @@
 """Activation patching: sweeps over parts, direct paths, and a quick linear screen."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from circuitcheck.core.circuit import Circuit, Roles, role_names
 from circuitcheck.core.edges import are_edges
@@ -153,12 +156,8 @@ def _effects(
     nothing = Edit(Circuit.of(()), patches[0].method)
     unpatched = Intervention(tuple(nothing if step in patches else step for step in edits[0].steps))
     scores = measure_each(model, prompts, metric, [*edits, unpatched])
-    change = scores[:, :-1] - scores[:, -1]
-    values = (change.values * better(metric) * (1 if patches[0].method == "restore" else -1)).reshape(
-        len(prompts), *shape
+    change = (scores[:, :-1] - scores[:, -1]) * (better(metric) * (1 if patches[0].method == "restore" else -1))
+    named = tuple(name if isinstance(name, str) else str(Part(*name)) for name in names)
+    return replace(
+        change[:, np.arange(len(edits)).reshape(shape)], label="patching effect", unit=scores.unit, names=named
     )
-    rounding, named = (
-        change.rounding.reshape(values.shape),
-        tuple(name if isinstance(name, str) else str(Part(*name)) for name in names),
-    )
-    return Measurement(values, prompts, "patching effect", scores.unit, named, rounding, scores.origin)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from circuitcheck.core.measurement import Measurement
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.measures.arguments import takes_model_and_prompts
 from circuitcheck.measures.queries import query
+from circuitcheck.measures.reference_error import with_reference_error
 from circuitcheck.measures.scoring import Metric, Scorer
 from circuitcheck.prompts.twins import pair_problems
 lazy from circuitcheck.engine.model import Model
@@ -38,10 +40,22 @@ def measure(
 
 
 def measure_each(
-    model: Model, prompts: PromptSet, metric: Metric, interventions: Sequence[Intervention], corrupted: bool = False
+    model: Model,
+    prompts: PromptSet,
+    metric: Metric,
+    interventions: Sequence[Intervention],
+    corrupted: bool = False,
+    *,
+    for_intervals: bool = True,
 ) -> Measurement:
     """[prompt, intervention], in shared batches. They may differ only in their parts, directions and receivers."""
-    return Scorer(model, prompts, query(model, prompts, interventions, corrupted)).measure(metric)
+    asked = query(model, prompts, interventions, corrupted)
+    found = Scorer(model, prompts, asked).measure(metric)
+    # A user's hook may keep what it sees, so it is not run twice.
+    if not (for_intervals and asked.drawn) or (asked.job and asked.job.has_hooks):
+        return found
+    again = partial(measure_each, model, prompts, metric, for_intervals=False)
+    return with_reference_error(found, interventions, asked.drawn, again)
 
 
 @takes_model_and_prompts

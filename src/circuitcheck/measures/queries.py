@@ -1,6 +1,6 @@
 """Translating prompts and interventions into the engine's terms."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count, repeat
@@ -17,6 +17,7 @@ from circuitcheck.core.parts import HEAD_INPUTS, Names, Part, parse_heads
 from circuitcheck.core.prompt_set import PromptSet
 from circuitcheck.engine.jobs import Case, Change, Job, Pool, UserHook, Variant, Wiring
 from circuitcheck.measures.hooks import bound
+from circuitcheck.measures.references import References
 from circuitcheck.measures.sources import Placed, Source
 from circuitcheck.prompts.roles import positions
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
@@ -40,6 +41,8 @@ class Query:
     job: Job | None = None
     origin: Origin = field(default_factory=Origin)
     slots: Sequence[Placed] = ()
+    drawn: Mapping[int, References] = field(default_factory=dict)
+    """By step, the references that were drawn with the prompts."""
 
     def continued(self, row: int, prefix: Tokens) -> Case:
         """That prompt's case, followed by the start of an answer."""
@@ -88,7 +91,7 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
 
     placed: list[Placed] = []
     pools: dict[str, Pool] = {}
-    fills, methods = [], []
+    fills, methods, drawn = [], [], {}
     steps: list[int | UserHook] = []
     for step, edit in enumerate(first.steps):
         if isinstance(edit, Hook):
@@ -96,6 +99,8 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
             continue
         source = Source(model.tokeniser, prompts, edit, on_twins)
         methods.append(source.in_words)
+        if source.drawn:
+            drawn[step] = source.drawn
         for slot in (slot for slot in slots if slot.step == step):
             if slot in of_patterns:
                 source.require_same_positions(slot.roles, "its attention pattern cannot be patched")
@@ -111,7 +116,7 @@ def query(model: Model, prompts: PromptSet, interventions: Sequence[Intervention
     cases = [case._replace(placements=tuple(slot.placements[case.number] for slot in placed)) for case in plain]
     edits = [edit for each in interventions for edit in each.edits]
     named = [name for edit in edits for name in (*edit.circuit.parts, *edit.to, edit.circuit.along)]
-    return Query(cases, job, Origin(methods=tuple(methods)) | Origin.of_names(*named), placed)
+    return Query(cases, job, Origin(methods=tuple(methods)) | Origin.of_names(*named), placed, drawn)
 
 
 def edge_numbers(model: Model, circuit: Circuit) -> np.ndarray:
@@ -140,7 +145,7 @@ def _of_edges(model: Model, prompts: PromptSet, plain: list[Case], edits: Sequen
     )
     cases = [case._replace(placements=(own,)) for case, own in zip(plain, placed.placements, strict=True)]
     origin = Origin(methods=(source.in_words,)) | Origin.of_names(*(edit.circuit for edit in edits))
-    return Query(cases, job, origin, [placed])
+    return Query(cases, job, origin, [placed], {0: source.drawn} if source.drawn else {})
 
 
 def _wiring(model: Model, edit: Edit) -> Wiring:

@@ -3,7 +3,7 @@
 import hashlib
 from bisect import bisect
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from circuitcheck.prompts.roles import positions, role_columns
 from circuitcheck.prompts.tokens import Tokeniser, Tokens
 from circuitcheck.prompts.twins import twins as twins_of
 
+AS_FIXED = "Intervals take that reference as fixed."
 _MANY_ANSWERS = 5
 
 Frame = tuple[int, frozenset[Tokens]]
@@ -73,7 +74,7 @@ class References:
         )
         if apart := self.frames.count(None):
             words += f" For {apart} of {len(self.frames)} prompts none does, so all are used, lined up from the end."
-        return f"{words} Intervals take that reference as fixed."
+        return f"{words} {AS_FIXED}"
 
     def placements(
         self, edited: Sequence[Tokens], roles: Sequence[str] | None
@@ -97,6 +98,30 @@ class References:
     def last_means(self) -> list[int]:
         """For each prompt, which of its pool's means is that of the last token."""
         return [frame[0] - 1 if frame else 1 for frame in self.frames]
+
+    def pooled_rows(self) -> Iterator[tuple[list[int], list[float]]]:
+        """For each pool, the prompts that use it, and the share that each one's own member has of it, if any."""
+        users, by_frame = _groups(enumerate(self.frames)), _by_frame(self.candidates)
+        for frame, rows in users.items():
+            members = by_frame[frame] if frame else self.candidates
+            shares = _shares(members)
+            own = {each.row: shares[each.answer] for each in members}
+            yield rows, [own.get(row, 0) for row in rows]
+
+    def rows_of_fixed_weight(self) -> Iterable[list[int]]:
+        """Where answers are weighted equally, the members of one pool that have one answer."""
+        return _groups(
+            (each.row, (self.frames[each.row], each.answer)) for each in self.candidates if each.answer
+        ).values()
+
+    def own(self, placements: Sequence[Placement], pools: dict[str, Pool]) -> list[Placement]:
+        """For each prompt, the member that it gave to its pool. One that gave none gets any."""
+        given = {each.row: each.tokens for each in self.candidates}
+        members = {key: {member.tokens: member for member in pool} for key, pool in pools.items()}
+        return [
+            _taken_from(members[each.pool].get(given.get(row, ()), pools[each.pool][0]), each)
+            for row, each in enumerate(placements)
+        ]
 
     def _from_the_end(self, roles: Sequence[str] | None, slots: int) -> Pool:
         """First tokens go with each other, as their activations are like no others. The rest count back."""
@@ -124,10 +149,13 @@ def drawn(
             raise PromptError("at these roles a prompt's only reference is itself; add twins of their prompts' length")
         shares = (int.from_bytes(hashlib.sha256(repr((seed, own, n)).encode()).digest()[:6]) / 2**48 for n in count())
         members = (pool[bisect(total, share * total[-1])] for share in shares)
-        donor = next(member for member in members if member.tokens != own)
-        return Placement(placement.positions, tuple(donor.positions[slot] for slot in placement.sources), donor.tokens)
+        return _taken_from(next(member for member in members if member.tokens != own), placement)
 
     return list(map(draw, tokens, placements, strict=True))
+
+
+def _taken_from(donor: Member, placement: Placement) -> Placement:
+    return Placement(placement.positions, tuple(donor.positions[slot] for slot in placement.sources), donor.tokens)
 
 
 class _Fitness(NamedTuple):
@@ -180,21 +208,27 @@ def _frames(tokens: Sequence[Tokens], roles: Sequence[list[Tokens]]) -> list[Fra
 
 
 def _by_frame(candidates: Sequence[_Candidate]) -> dict[Frame | None, list[_Candidate]]:
+    return _groups((each, each.frame) for each in candidates)
+
+
+def _groups[T, Key](keyed: Iterable[tuple[T, Key]]) -> dict[Key, list[T]]:
     groups = defaultdict(list)
-    for each in candidates:
-        groups[each.frame].append(each)
+    for each, key in keyed:
+        groups[key].append(each)
     return groups
 
 
+def _shares(members: Iterable[_Candidate]) -> dict[tuple[Tokens, ...] | None, float]:
+    """One member's, by its answer. Each answer has the same weight, or a commoner one would stay in the mean."""
+    per_answer = Counter(each.answer for each in members)
+    return {answer: 1 / size / len(per_answer) for answer, size in per_answer.items()}
+
+
 def _weighted(members: Sequence[tuple[_Candidate, Tokens]]) -> Pool:
-    """Each answer has the same weight, or a commoner one would stay in the mean."""
-    per_answer = Counter(each.answer for each, _ in members)
+    shares = _shares(each for each, _ in members)
     repeats = Counter((each.tokens, slots, each.answer) for each, slots in members)
     return tuple(
-        sorted(
-            Member(tokens, slots, times / per_answer[answer] / len(per_answer))
-            for (tokens, slots, answer), times in repeats.items()
-        )
+        sorted(Member(tokens, slots, times * shares[answer]) for (tokens, slots, answer), times in repeats.items())
     )
 
 

@@ -52,9 +52,13 @@ class Source:
         self._tokeniser, self._edit, self._on_twins = tokeniser, edit, on_twins
         by_column = edit.method == "corrupt" and isinstance(edit.reference, str)
         self._prompts = prompts.corrupted_by(str(edit.reference)) if by_column else prompts
-        if edit.method in ("mean", "resample"):
+        self.drawn: References | None = None
+        """Its reference, if other prompts would have brought another."""
+        if edit.method in ("mean", "resample", "own"):
             self._references = References.of(tokeniser, prompts, edit.reference)
             self.in_words = self._references.in_words(edit.method)
+            if not isinstance(edit.reference, PromptSet) or edit.reference.rows == prompts.rows:
+                self.drawn = self._references
         else:
             twin = f"its twin in the column {edit.reference!r}" if by_column else "its corrupted twin"
             self.in_words = _IN_WORDS[edit.method].format(self._prompts.noise or twin)
@@ -77,6 +81,8 @@ class Source:
         if method == "resample":
             run = required_twins(tokeniser, prompts) if self._on_twins else tokeniser.prompts(prompts)
             found = drawn(run, found, own, self._edit.seed)
+        elif method == "own":
+            found = self._references.own(found, own)
         else:
             pools |= own
         found = [placement._replace(positions=some) for placement, some in zip(found, theirs, strict=True)]
