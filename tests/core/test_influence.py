@@ -63,8 +63,27 @@ def test_a_jump_or_the_edge_of_a_domain_does_not_blow_it_up():
     assert np.isfinite(np.log(near).influence).all()
 
 
+@pytest.mark.parametrize("shared", [-1, 0, 1])
+def test_coverage_on_part_of_the_prompts(shared):
+    """The mean is of all the twins, and a prompt's own value can go with its twin's or against it."""
+    prompts = cc.load_prompts({"prompt": f"p{i}", "correct": "a"} for i in range(60)).sampling("prompt")
+    covered = []
+    for twins, own in np.random.default_rng(0).normal(size=(200, 2, 60)):
+        study = cc.Measurement(twins.mean() + shared * twins + 0.2 * own, prompts, influence=twins)
+        found = cc.interval(study[:20])
+        covered.append(found.low <= 0 <= found.high)
+    assert np.mean(covered) > 0.92
+
+
+def test_values_that_share_all_their_error_get_an_interval():
+    influence = sweep_of(0).influence[:, 0, 0]
+    found = cc.interval(cc.Measurement(np.ones(10), PROMPTS, influence=influence))
+    assert found.error == pytest.approx(influence.std(ddof=1) / np.sqrt(10))
+
+
 def test_an_interval_counts_it_in_and_keeps_its_estimate():
     one = sweep_of(0)["L0H0"]
+    one = cc.Measurement(one.values, PROMPTS, influence=3 * one.influence)
     found = cc.interval(one)
     assert found.estimate == pytest.approx(one.values.mean())
     assert found.error == pytest.approx(np.std(one.values + one.influence, ddof=1) / np.sqrt(10))

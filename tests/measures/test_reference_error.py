@@ -112,6 +112,36 @@ def test_the_prompts_as_their_own_reference_are_drawn_too(tiny):
     prompts = loaded(drawn_rows(0, opposite=6))
     named = cc.logit_diff(tiny, prompts, cc.ablate(MOST, "mean", reference=prompts))
     assert_close(named.influence, cc.logit_diff(tiny, loaded(drawn_rows(0, opposite=6, twin=None)), MEAN).influence)
+    # Each answer has a fixed weight there, so the gap between the answers is no error.
+    assert [named.influence[:6].sum(), named.influence[6:].sum()] == pytest.approx([0, 0])
+
+
+def test_prompts_that_share_no_mean_are_not_lopsided(tiny):
+    rows = [
+        {"prompt": "Q" * size + " saw Ann", "corrupted": "Z" * size + " saw Ann", "correct": "she", "incorrect": "he"}
+        for size in range(1, 9)
+    ]
+    assert cc.logit_diff(tiny, loaded(rows), MEAN).influence is None
+
+
+def test_a_rate_takes_the_reference_as_fixed(tiny):
+    found = cc.measure(tiny, loaded(drawn_rows(0)), lambda logits, prompt: logits[5] > 0, MEAN)
+    assert found.influence is None
+    assert "as fixed" in found.method
+
+
+def test_random_rivals_are_run_once_each(tiny):
+    def calls(sets):
+        seen = []
+
+        def metric(logits, prompt):
+            seen.append(prompt)
+            return logits[5]
+
+        cc.chance(tiny, loaded(drawn_rows(0)), "L1H0 L2H0", "mean", metric=metric, sets=sets, stop_early=False)
+        return len(seen)
+
+    assert calls(5) - calls(2) == 3 * 24
 
 
 def test_a_prompt_without_a_twin_has_none(tiny):

@@ -1,4 +1,4 @@
-"""Carrying measurements' `influence` through NumPy's operations, as a derivative."""
+"""Carrying measurements' `influence` through NumPy's operations, as a derivative, and into an interval."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,7 +11,7 @@ _STEP = 2**-10
 
 def carried(operation: Callable[..., Any], *arguments: Any) -> Any:
     """`operation(*arguments)`, which need not know of influence."""
-    if not _has_influence(arguments):
+    if not has_influence(arguments):
         return operation(*arguments)
     result = operation(*_moved(arguments, 0))
     if not hasattr(result, "influence") or result.values.dtype.kind != "f":
@@ -23,9 +23,16 @@ def carried(operation: Callable[..., Any], *arguments: Any) -> Any:
     return replace(result, influence=np.nan_to_num(smaller))
 
 
-def _has_influence(given: Any) -> bool:
+def counted_in(source: Any, share: float) -> Any:
+    """With that share of its influence in its values, whose mean stays as it is."""
+    if not has_influence(source):
+        return source
+    return _moved(replace(source, influence=source.influence - source.influence.mean(0)), share)
+
+
+def has_influence(given: Any) -> bool:
     if type(given) in (list, tuple, dict):
-        return any(map(_has_influence, given.values() if isinstance(given, dict) else given))
+        return any(map(has_influence, given.values() if isinstance(given, dict) else given))
     return getattr(given, "influence", None) is not None
 
 
@@ -34,6 +41,6 @@ def _moved(given: Any, by: float) -> Any:
         return {key: _moved(each, by) for key, each in given.items()}
     if type(given) in (list, tuple):
         return type(given)(_moved(each, by) for each in given)
-    if not _has_influence(given):
+    if not has_influence(given):
         return given
     return replace(given, values=given.values + by * given.influence, influence=None)

@@ -15,7 +15,7 @@ from circuitcheck.core.measurement import Measurement
 from circuitcheck.measures.references import AS_FIXED, References
 from circuitcheck.prompts.tokens import Continuations, Tokens
 
-_AS_DRAWN = "As the answers are lopsided, intervals allow for the draw of that reference; a rate's does not."
+_AS_DRAWN = "As the answers are lopsided, intervals allow for the draw of that reference, except on rates and ranks."
 _LOPSIDED = 0.15
 """Two answers at about 60 to 40. Nearer to even, the error cancels between them, and is not worth another run."""
 

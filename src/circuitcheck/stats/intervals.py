@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from circuitcheck.core.design import FEWEST_UNITS, Clusters
+from circuitcheck.core.influence import counted_in, has_influence
 from circuitcheck.stats.rates import bounds_of_rates
 from circuitcheck.stats.resampling import CONSTANT, Ends, Sampling, resample
 from circuitcheck.stats.samples import SEED, TAIL, Sample, Statistic, first_mean, mean, mean_difference, samples_of
@@ -53,6 +54,10 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     if statistic.linear:  # By way of the inner one, so that a difference of rates keeps its exact interval.
         inner, factor, shift = statistic.linear
         return _moved(interval(replace(inner, inputs=statistic.inputs), clusters, seed=seed), factor, shift)
+    if any(map(has_influence, statistic.inputs)):
+        # A part of the prompts is only a part of the reference, so its variance lies between these two.
+        both = (tuple(counted_in(source, share) for source in statistic.inputs) for share in (0, 1))
+        return max((interval(replace(statistic, inputs=inputs), clusters, seed=seed) for inputs in both), key=_width)
     samples, units = samples_of(statistic.inputs, clusters)
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), gradients = statistic.function([sample.mean[None] for sample in samples])
@@ -107,6 +112,10 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     if min(len(sample.units) for sample in samples) < FEWEST_UNITS:
         return f"an interval needs at least {FEWEST_UNITS} prompts or clusters"
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
+
+
+def _width(found: Interval) -> float:
+    return 0 if found.caveat == CONSTANT else found.high - found.low
 
 
 def _why_no_denominator(below: Interval) -> str:

@@ -19,9 +19,6 @@ TAIL = 0.025
 def samples_of(sources: Sequence[Any], clusters: Clusters | None = None) -> tuple[list[Sample], Units]:
     """Each source is an array, or a measurement, whose prompts say what was sampled."""
     tables = [numbers(source) for source in sources]
-    for source, table in zip(sources, tables, strict=True):
-        if (influence := getattr(source, "influence", None)) is not None:
-            table += (influence - influence.mean(0)).reshape(table.shape)
     if clusters is None:
         designs = [source.prompts.design if hasattr(source, "prompts") else Design(len(source)) for source in sources]
     else:  # Sources with the same labels are on the same prompts, so they get one design.
