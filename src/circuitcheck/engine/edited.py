@@ -15,6 +15,8 @@ Slots = frozenset[int]
 
 _ROWS_PER_VARIANT = 64
 """Fewer than this, and the unedited pass and the last layer become small, slow products."""
+_FEW_GPU_ROWS = 2048
+"""Up to this many, a GPU waits on Python, so fewer passes save more than fewer rows would."""
 
 
 def edited_states(space: Workspace, cases: Sequence[Case], job: Job, means: Means) -> Tensor:
@@ -24,7 +26,8 @@ def edited_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mean
     # Each variant gets enough of a pass's rows for its products to be quick, and for the longest prompt.
     wanted = max(sum(rows), sum(run.rows_recorded(sequences)) // 8)
     per_variant = max(min(_ROWS_PER_VARIANT, wanted), max(rows) // 4, 1)
-    groups = {slots: _by_start(run, job, members) for slots, members in _by_slots(job).items()}
+    together = run.anatomy.device.type == "cuda" and sum(rows) <= _FEW_GPU_ROWS
+    groups = {slots: _by_start(run, job, members) for slots, members in _by_slots(job, together).items()}
     largest = max(len(members) for some in groups.values() for members in some.values())
     # A user's hook sees each prompt once in a batch.
     at_once = 1 if job.has_hooks else min(largest, max(space.rows // per_variant, 1))
@@ -38,10 +41,10 @@ def edited_states(space: Workspace, cases: Sequence[Case], job: Job, means: Mean
     return states
 
 
-def _by_slots(job: Job) -> dict[Slots, list[int]]:
+def _by_slots(job: Job, together: bool) -> dict[Slots, list[int]]:
     """Variants that each use one slot, as in a trace, are run apart: a later role leaves more rows as they were."""
     used = [frozenset(change.slot for change in variant.changes) for variant in job.variants]
-    if job.covering or any(len(slots) > 1 for slots in used) or len(job.fills) < 2:
+    if together or job.covering or any(len(slots) > 1 for slots in used) or len(job.fills) < 2:
         return {frozenset(range(len(job.fills))): list(range(len(used)))}
     return {slots: [index for index, own in enumerate(used) if own == slots] for slots in dict.fromkeys(used)}
 
