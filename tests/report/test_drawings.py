@@ -169,3 +169,14 @@ def test_any_text_and_any_numbers_give_a_well_formed_picture(text, numbers):
 def test_estimates_in_different_units_do_not_share_an_axis():
     chart = cc.interval_chart("t", {"a": measured(UP), "b": measured(UP / 100, unit="probability")})
     assert re.search(r"a .* logits .*b .* probability", words(parsed(pictures.of_figure(chart))))
+
+
+def test_a_server_that_cannot_load_graphviz_loses_only_the_diagram(project):
+    (project.path / "pygraphviz.py").write_text("raise ImportError('libXrender.so.1: cannot open /opt/secret')")
+    diagram = "circuit_diagram('Two edges', Circuit('input->L0MLP L0MLP->logits'))"
+    project.claims(up=f"evidence.figure({diagram}); assert evidence.above(UP)")
+    assert project.run(separately=True).ret == 0
+    assert project.verdicts() == {"up": "pass"}
+    page = (project.path / "reports/replication.html").read_text()
+    assert "libxrender1" in page
+    assert "secret" not in page

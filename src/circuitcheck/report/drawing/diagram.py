@@ -13,6 +13,10 @@ _NAME_HEIGHT, _PORT_HEIGHT = 17, 11
 _UNSTEADY = 0.5
 """An edge that is chosen in a smaller share of resamples is dashed."""
 _MARKED, _PLAIN = "#ffe69a", "#ffffff"
+_NO_GRAPHVIZ = (
+    "Not drawn: pygraphviz could not be imported. Its wheel needs system libraries that a bare server may lack; "
+    "on Debian or Ubuntu, install libglib2.0-0, libxrender1 and libxext6. The edges are in the report's JSON."
+)
 
 
 def draw_diagram(diagram: Diagram) -> Picture:
@@ -25,7 +29,12 @@ def draw_diagram(diagram: Diagram) -> Picture:
     # The strong edges come last, so that they lie on top; they also set the weight of their pair of nodes.
     links = sorted(diagram.links, key=lambda link: (abs(link.score or 0), link.writer, link.reader, link.into))
     weights = {(link.writer, link.reader): 1 + round(8 * _strength(link.score, largest) ** 2) for link in links}
-    layout = lay_out(diagram.nodes, sizes, weights)
+    try:
+        layout = lay_out(diagram.nodes, sizes, weights)
+    except ImportError:  # A run's verdicts must not be lost for one picture.
+        canvas = Canvas(diagram.title)
+        canvas.paragraph(_NO_GRAPHVIZ)
+        return canvas.finish()
 
     canvas = Canvas(diagram.title, layout.width + 2 * MARGIN)
     _draw_legend(canvas, diagram, largest)
