@@ -41,7 +41,9 @@ def claimed_values(folder, *options):
     pytest(
         "-m", "claims", "--stand-in", "--tb=no", "--no-summary", *options, *(f"-o{k}={v}" for k, v in settings.items())
     )
-    results = json.loads((folder / "replication.json").read_text())["results"]
+    if not (report := folder / "replication.json").exists():
+        sys.exit("The claims wrote no report; pytest's output above says why.")
+    results = json.loads(report.read_text())["results"]
     if errors := [f"{each['test']}: {each['message']}" for each in results if each["verdict"] in ("error", "skipped")]:
         sys.exit("\n".join(errors))
     return {
