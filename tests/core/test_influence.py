@@ -81,6 +81,13 @@ def test_values_that_share_all_their_error_get_an_interval():
     assert found.error == pytest.approx(influence.std(ddof=1) / np.sqrt(10))
 
 
+def test_one_value_that_differs_does_not_hide_the_shared_error():
+    influence = sweep_of(0).influence[:, 0, 0]
+    found = cc.interval(cc.Measurement(np.r_[1.01, np.ones(9)], PROMPTS, influence=influence))
+    assert -1 < found.low < 0.8
+    assert 1.2 < found.high < 3
+
+
 def test_an_interval_counts_it_in_and_keeps_its_estimate():
     one = sweep_of(0)["L0H0"]
     one = cc.Measurement(one.values, PROMPTS, influence=3 * one.influence)

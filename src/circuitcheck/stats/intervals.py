@@ -57,7 +57,7 @@ def interval(values: Any, clusters: Clusters | None = None, *, seed: int = SEED)
     if any(map(has_influence, statistic.inputs)):
         # A part of the prompts is only a part of the reference, so its variance lies between these two.
         both = (tuple(counted_in(source, share) for source in statistic.inputs) for share in (0, 1))
-        return max((interval(replace(statistic, inputs=inputs), clusters, seed=seed) for inputs in both), key=_width)
+        return _widest([interval(replace(statistic, inputs=inputs), clusters, seed=seed) for inputs in both])
     samples, units = samples_of(statistic.inputs, clusters)
     with np.errstate(divide="ignore", invalid="ignore"):
         (estimate,), gradients = statistic.function([sample.mean[None] for sample in samples])
@@ -114,8 +114,11 @@ def why_unbounded(samples: list[Sample], units: Units) -> str | None:
     return "nearly every prompt shares a sampled level with every other" if units.too_linked else None
 
 
-def _width(found: Interval) -> float:
-    return 0 if found.caveat == CONSTANT else found.high - found.low
+def _widest(options: list[Interval]) -> Interval:
+    if not any(each.caveat for each in options):
+        return max(options, key=lambda each: each.high - each.low)
+    # Values that barely differ leave an end open, and the other far too near. So their errors decide.
+    return max(options, key=lambda each: 0 if each.caveat == CONSTANT else np.nan_to_num(each.error, nan=math.inf))
 
 
 def _why_no_denominator(below: Interval) -> str:
