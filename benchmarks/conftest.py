@@ -8,6 +8,8 @@ import pytest
 import torch
 
 from circuitcheck import load_model
+from circuitcheck.engine.devices import choose_device
+from circuitcheck.engine.products import gelu_of_product, product
 
 SECONDS = defaultdict(dict)
 ANSWERS = {}
@@ -25,6 +27,14 @@ def load(pytestconfig):
     options = {} if name else {"revision": pytestconfig.getini("circuitcheck_revision")}
     options["device"] = pytestconfig.getoption("circuitcheck_device", None)
     return partial(load_model, name or pytestconfig.getini("circuitcheck_model"), **options)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def compiled_kernels(pytestconfig):
+    """A GPU's are compiled once for a machine, so that is not timed, as the peers' first pass is not."""
+    if (device := choose_device(pytestconfig.getoption("circuitcheck_device", None))) != "cpu":
+        x = torch.ones(2048, 2048, device=device)
+        product(x, x), product(x, x, x[0]), gelu_of_product(x, x, x[0], None)
 
 
 @pytest.fixture(scope="module")

@@ -71,7 +71,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         model = Path(scratch, "model")
         save_stand_in(model, texts(), width=24 if options.tiny else 768)
-        failed = pytest("tests/engine/test_devices.py")
+        failed = pytest("tests/engine/test_devices.py", "tests/engine/test_tensor_cores.py", "-k", "not interpreter")
         ours = claimed_values(Path(scratch, "ours"), f"--model={model}", f"--device={device}", "-k", present)
         # The CPU would only agree with itself, so there the reference is in float64.
         precision = "float64" if device == "cpu" else "float32"

@@ -10,6 +10,7 @@ import torch
 from peers import PEERS, batches, gathered
 
 import circuitcheck as cc
+from circuitcheck.engine.products import product
 from circuitcheck.measures.chance import random_head_sets
 from circuitcheck.measures.predictions import measure_each
 from fixtures.ioi import IOI_CIRCUIT
@@ -62,14 +63,15 @@ def useful_flops(model, prompts):
 
 
 def matrix_rates(device):
-    """Of torch's default routine, and the best of its back ends, in float32."""
-    x, weight = torch.randn(2, 2048, 2048, device=device)
-    ways = [lambda: x @ weight]
+    """Of torch's default routine, and the best of its back ends or our own, in float32."""
+    side = 2048 if device == "cpu" else 8192
+    x, weight = torch.randn(2, side, side, device=device)
+    ways = [lambda: x @ weight, lambda: product(x, weight)]
     if device == "cpu" and torch.backends.mkldnn.is_available():
         laid_out = torch.ops.mkldnn._reorder_linear_weight(weight, len(x))
         ways.append(lambda: torch.ops.mkldnn._linear_pointwise(x, laid_out, None, "none", [], ""))
     rates = [
-        2 * 2048**3 / np.median(timeit.repeat(lambda way=way: way()[0, 0].item(), number=1, repeat=15)) for way in ways
+        2 * side**3 / np.median(timeit.repeat(lambda way=way: way()[0, 0].item(), number=1, repeat=15)) for way in ways
     ]
     return rates[0], max(rates)
 

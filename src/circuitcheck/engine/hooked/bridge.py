@@ -13,7 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from circuitcheck.core.errors import CircuitcheckError
 from circuitcheck.engine.jobs import Site
 from circuitcheck.engine.noise import Noise
-from circuitcheck.engine.products import suits_onednn
+from circuitcheck.engine.products import quicker_routine
 from circuitcheck.engine.weights import Linear
 from circuitcheck.prompts.noise import plain
 from circuitcheck.prompts.tokens import Tokens
@@ -62,7 +62,7 @@ class Bridge:
                 stack.enter_context(self._switched_on(name))
                 self.points[name].add_hook(function)
                 stack.callback(self.points[name].remove_hooks, "fwd")
-            for module in self._slow_projections:
+            for module in (each for each in self._projections if quicker_routine(each.weight, ids.size)):
                 stack.enter_context(calling_instead(module, partial(_project, module)))
             return self.model(tokens, use_cache=False)
         return None
@@ -79,10 +79,10 @@ class Bridge:
         return found[0]
 
     @cached_property
-    def _slow_projections(self) -> list[Any]:
-        """Those that our product is quicker for, and that nothing else has taken over."""
+    def _projections(self) -> list[Any]:
+        """The plain ones, which nothing else has taken over."""
         plain = (each for each in self.model.modules() if type(each) in (torch.nn.Linear, Conv1D))
-        return [each for each in plain if "forward" not in vars(each) and suits_onednn(each.weight)]
+        return [each for each in plain if "forward" not in vars(each)]
 
     @cached_property
     def _noise(self) -> Noise:
