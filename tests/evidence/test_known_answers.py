@@ -36,6 +36,18 @@ def test_ablation_removes_an_answer_that_every_prompt_shares(gpt2, women, method
         assert evidence.within(question(gpt2, women, "L0H0", method), 0.05)
 
 
+def test_a_mean_that_leaves_the_prompts_almost_alike_gets_a_verdict(gpt2):
+    """Nearly all of the error is then the reference's."""
+    nouns = "lawyer pilot farmer doctor dancer singer driver worker player nurse writer baker judge actor guard priest"
+    rows = [
+        {"prompt": f"Many say that the {noun}s", "corrupted": f"Many say that the {noun}"} for noun in nouns.split()
+    ]
+    plurals = cc.load_prompts(row | {"correct": "are", "incorrect": "is"} for row in rows)
+    as_singulars = cc.logit_diff(gpt2, plurals, cc.ablate("L11RESID", "mean"))
+    assert cc.Evidence().below(as_singulars, 0).verdict == "pass"
+    assert cc.Evidence().above(as_singulars, 0).verdict == "refuted"
+
+
 def test_what_restores_all_of_a_run_gets_a_verdict(gpt2, women):
     every_head = [(layer, head) for layer in range(12) for head in range(12)]
     for share in cc.restored_share(gpt2, women, "L0RESID"), cc.sufficiency(gpt2, women, every_head):
