@@ -143,3 +143,26 @@ def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
         assert_close(ours.values, theirs.values)
         for way in (cc.only, cc.ablate):
             assert_close(*(cc.logit_diff(model, mixed, way(theirs.top(90), "mean")) for model in (on_gpu, on_cpu)))
+
+
+@pytest.mark.gpu
+@needs_cuda
+@pytest.mark.parametrize("precision", ["bfloat16", "float16", "tf32", "float64"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "bloom"])
+def test_on_cuda_each_precision_stays_within_its_allowance(tiny_folder, mixed, kind, precision):
+    exact = cc.load_model(tiny_folder(kind), device="cpu", precision="float64")
+    model = cc.load_model(tiny_folder(kind), device="cuda", precision=precision)
+    for edit in (None, cc.ablate("L1H0", "mean"), cc.patch("L0H1 L1MLP")):
+        found, expected = cc.logit_diff(model, mixed, edit), cc.logit_diff(exact, mixed, edit)
+        assert (abs(found.values - expected.values) <= found.rounding + expected.rounding).all()
+    assert np.isfinite(np.asarray(cc.screen(model, mixed))).all()
+
+
+@pytest.mark.gpu
+@needs_cuda
+@pytest.mark.parametrize("kind", ["gpt2", "llama"])
+def test_a_device_map_on_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
+    on_cpu, mapped = cc.load_model(tiny_folder(kind), device="cpu"), cc.load_model(tiny_folder(kind), device_map="auto")
+    assert mapped.anatomy.device.type == "cuda"
+    for measure in (cc.patch_heads, cc.head_attribution, cc.screen):
+        assert_close(measure(mapped, mixed), measure(on_cpu, mixed))
