@@ -54,8 +54,12 @@ class TestArithmetic:
 
     def test_small_values_count_beside_a_massive_one(self):
         """As in the residual stream at a first token."""
-        x, weight = normal(4, 128), normal(16, 128, seed=1)
+        x, weight = normal(4, 1152), normal(16, 1152, seed=1)
         x[:, 5], weight[:, 5] = 30_000, 0
+        assert distance(split_product(x, weight, None), x.double() @ weight.double().T) < 5e-7
+
+    def test_a_row_too_small_to_be_scaled_all_the_way(self):
+        x, weight = normal(4, 128) * 1e-35, normal(16, 128, seed=1) * 1e25
         assert distance(split_product(x, weight, None), x.double() @ weight.double().T) < 5e-7
 
     @pytest.mark.filterwarnings("ignore:overflow encountered in exp")
