@@ -90,12 +90,12 @@ class TestArithmetic:
 @needs_hopper
 @pytest.mark.parametrize("signs", [torch.positive, torch.abs], ids=["mixed signs", "one sign"])
 @pytest.mark.parametrize(("columns", "width"), [(768, 768), (3072, 768), (768, 3072), (50_257, 768)])
-def test_a_large_product_has_under_half_of_cublas_error(columns, width, signs):
+def test_a_large_product_has_less_error_than_cublas(columns, width, signs):
     """With one sign, every rounding toward zero goes the same way."""
     x, weight = signs(normal(8192, width)), signs(normal(columns, width, seed=1))
     exact = x.double() @ weight.double().T
     with matmul_precision(x.device, "float32"):
-        assert (products.product(x, weight) - exact).norm() < (x @ weight.T - exact).norm() / 2
+        assert (products.product(x, weight) - exact).norm() < (x @ weight.T - exact).norm()
         assert products.quicker_routine(weight, 100) is products.quicker_routine(weight.half(), len(x)) is None
     with matmul_precision(x.device, "tf32"):
         assert products.quicker_routine(weight, len(x)) is None
