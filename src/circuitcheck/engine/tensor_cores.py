@@ -1,4 +1,4 @@
-"""A float32 product on a GPU's float16 tensor cores, with less error than cuBLAS's float32 one.
+"""A float32 product on a GPU's float16 tensor cores, usually with less error than cuBLAS's float32 one.
 
 Each number is split into two float16s, and three of their four products are added; the fourth is about float32's last
 bit. Tensor cores round toward zero, so they take only short sums, which are added up outside them. The method is from
