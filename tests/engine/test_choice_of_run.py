@@ -88,13 +88,3 @@ def test_layers_that_pass_on_more_than_the_residual_stream_are_not_skipped(mixed
     assert_close(cc.logit_diff(model, mixed, cc.ablate("L2H1")), expected)
     with pytest.raises(cc.CircuitcheckError, match="DLA has no meaning"):
         cc.head_attribution(model, mixed)
-
-
-@pytest.mark.parametrize("kind", ["olmo2", "bloom", "mixtral"])
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_hooked_runs_allowance_covers_its_rounding(tiny_folder, mixed, kind, precision):
-    model, exact = cc.load_model(tiny_folder(kind), device="cpu", precision=precision), Plain(tiny_folder(kind))
-    exact.model.set_experts_implementation("eager")
-    exact.model.double()
-    error = abs(cc.logit_diff(model, mixed).values - list(map(exact.logit_diff, mixed))).max()
-    assert error < model.rounding < 100 * error

@@ -149,9 +149,7 @@ def test_cuda_agrees_with_the_cpu(tiny_folder, mixed, kind):
 @needs_cuda
 @pytest.mark.parametrize("precision", ["bfloat16", "float16", "tf32", "float64"])
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "bloom"])
-def test_on_cuda_each_precision_stays_within_its_allowance(tiny_folder, mixed, kind, precision, request):
-    if kind == "bloom" and precision in ("tf32", "float64"):
-        request.applymarker(pytest.mark.xfail(reason="the allowance is too small; see docs/running.md"))
+def test_on_cuda_each_precision_stays_within_its_allowance(tiny_folder, mixed, kind, precision):
     exact = cc.load_model(tiny_folder(kind), device="cpu", precision="float64")
     model = cc.load_model(tiny_folder(kind), device="cuda", precision=precision)
     for edit in (None, cc.ablate("L1H0", "mean"), cc.patch("L0H1 L1MLP")):

@@ -62,8 +62,8 @@ class Runs:
             if wanted == "packed":
                 raise ModelError(f"the packed run was asked for, but {reason}") from None
             self.why_hooked = str(reason)
-        with matmul_precision(device, precision):
-            self.rounding = logit_rounding(self.hooked, self.packed, probe)
+        with matmul_precision(device, "float32"):
+            self.rounding = logit_rounding(self.hooked, self.packed, probe, precision)
 
     def of(self, kind: type[Run]) -> Run:
         return next(run for run in (self.packed, self.hooked) if isinstance(run, kind))
@@ -79,7 +79,7 @@ class Runs:
     def _disagreement(self, packed: PackedRun, tokens: Tokens) -> str | None:
         """`examine` has shown that the unembedding, with its scale and cap, gives the model's final logits."""
         state, unembedding = self.anatomy.state, self.anatomy.unembedding
-        with torch.no_grad(), matmul_precision(self.anatomy.device, self._precision):
+        with torch.no_grad(), matmul_precision(self.anatomy.device, "float32"):
             ours, theirs = (run.record([tokens], {state}).values[state] for run in (packed, self.hooked))
             logits = [unembedding.logits(states[0, -_COMPARED_TOKENS:]) for states in (ours, theirs)]
             return disagreement(logits[0], logits[1], self._precision)

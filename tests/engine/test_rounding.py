@@ -1,0 +1,73 @@
+"""The allowance for rounding, against float64 and against kernels that round otherwise than this machine's."""
+
+import numpy as np
+import pytest
+import torch
+from plain import Plain
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import circuitcheck as cc
+from circuitcheck.engine.packed import attention
+
+EDITS = (None, cc.ablate("L1H0", "mean"), cc.patch("L0H1 L1MLP"))
+aten = torch.ops.aten
+
+
+class Tf32Kernels(TorchDispatchMode):
+    """Whenever torch allows TF32, a product's factors are rounded to 11 significant bits."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        is_product = op.overloadpacket in (aten.mm, aten.addmm, aten.bmm, aten.baddbmm)
+        if is_product and torch.backends.mkldnn.matmul.fp32_precision == "tf32":
+            args = (*args[:-2], *(torch.ldexp(m.half().float(), e) for m, e in map(torch.frexp, args[-2:])))
+        return op(*args, **kwargs or {})
+
+
+class AnotherSoftmax(TorchDispatchMode):
+    """As right as torch's, in the precision that it is asked for, but with other last bits."""
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        if op is aten._softmax.default:
+            return op(args[0].double(), *args[1:]).to(args[0].dtype)
+        return op(*args, **kwargs or {})
+
+
+def logit_diffs(model, prompts):
+    return np.array([cc.logit_diff(model, prompts, edit).values for edit in EDITS])
+
+
+@pytest.fixture
+def dense_attention(monkeypatch):
+    """As on a GPU."""
+    monkeypatch.setattr(attention.Attention, "_is_sparse", False)
+
+
+@pytest.mark.parametrize("kind", ["olmo2", "bloom", "mixtral"])
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_the_hooked_runs_allowance_covers_its_rounding(tiny_folder, mixed, kind, precision):
+    model, exact = cc.load_model(tiny_folder(kind), device="cpu", precision=precision), Plain(tiny_folder(kind))
+    exact.model.set_experts_implementation("eager")
+    exact.model.double()
+    error = abs(cc.logit_diff(model, mixed).values - list(map(exact.logit_diff, mixed))).max()
+    assert error < model.rounding < 100 * error
+
+
+@pytest.mark.parametrize("kind", ["gpt2", "neox", "llama", "bloom", "olmo2"])
+def test_the_allowance_covers_tf32_though_no_kernel_used_it_on_loading(tiny_folder, mixed, kind, dense_attention):
+    exact, model = (cc.load_model(tiny_folder(kind), device="cpu", precision=each) for each in ("float32", "tf32"))
+    with Tf32Kernels():
+        error = abs(logit_diffs(model, mixed) - logit_diffs(exact, mixed)).max()
+    assert 10 * exact.rounding < error < model.rounding < 100 * error
+
+
+def test_under_tf32_logits_are_still_read_in_float32(tiny_folder, mixed):
+    model = cc.load_model(tiny_folder("gpt2"), device="cpu", precision="tf32")
+    assert all(cc.measure(model, mixed, lambda logits, _: torch.backends.mkldnn.matmul.fp32_precision == "ieee"))
+
+
+def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folder, mixed):
+    here, elsewhere = (cc.load_model(tiny_folder("bloom"), device="cpu", precision="float64") for _ in range(2))
+    with AnotherSoftmax():
+        theirs = logit_diffs(elsewhere, mixed)
+    error = abs(logit_diffs(here, mixed) - theirs).max()
+    assert error < here.rounding < 100 * error
