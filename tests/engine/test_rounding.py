@@ -1,8 +1,11 @@
 """The allowance for rounding, against float64 and against kernels that round otherwise than this machine's."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
+from helpers import tiny_model, tiny_tokenizer
 from plain import Plain
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -71,3 +74,18 @@ def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folde
         theirs = logit_diffs(elsewhere, mixed)
     error = abs(logit_diffs(here, mixed) - theirs).max()
     assert error < here.rounding < 100 * error
+
+
+@pytest.mark.parametrize("precision", ["float16", "bfloat16"])
+def test_the_allowance_covers_what_loading_rounds_off_the_unembedding(mixed, precision):
+    """As in GPT-2, one large coordinate raises all logits alike, until the weights that read it are rounded."""
+    own = tiny_model("gpt2")
+    with torch.no_grad():
+        own.transformer.ln_f.bias[0] = 300
+        own.lm_head.weight[:, 0] = 3 + own.lm_head.weight[:, 0] / 100
+    exact, half = (
+        cc.load_model(copy.deepcopy(own), tokenizer=tiny_tokenizer(), device="cpu", precision=each)
+        for each in ("float64", precision)
+    )
+    error = abs(logit_diffs(half, mixed) - logit_diffs(exact, mixed)).max()
+    assert error < half.rounding < 100 * error

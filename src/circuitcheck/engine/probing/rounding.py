@@ -18,7 +18,7 @@ from circuitcheck.engine.tensors import map_tensors
 from circuitcheck.prompts.tokens import Tokens
 
 _WORDS_READ = 512
-# The probe is one text, and cannot see the rounding of the weights themselves.
+# The probe is one text, and cannot see the rounding of the layers' weights.
 _MARGIN = 3
 _PRODUCTS = {"linear", "matmul", "addmm", "bmm", "baddbmm", "einsum", "_grouped_mm", "scaled_dot_product_attention"}
 _TF32_BITS = -(2**13)
@@ -41,8 +41,12 @@ def logit_rounding(hooked: HookedRun, packed: PackedRun | None, probe: Tokens, p
 
 def _spread(anatomy: Anatomy, states: Tensor, others: Tensor) -> float:
     fine, unembedding = _finest(anatomy), anatomy.unembedding
-    words = unembedding.weight[:: max(len(unembedding.weight) // _WORDS_READ, 1)].to(fine)
-    return math.sqrt(2) * float(((states.to(fine) - others) @ words.T).std(-1).max()) * abs(unembedding.scale)
+    states, words = states.to(fine), unembedding.weight[:: max(len(unembedding.weight) // _WORDS_READ, 1)].to(fine)
+    variance = ((states - others) @ words.T).var(-1)
+    if anatomy.dtype.itemsize == 2:
+        # Loading may have rounded each weight by about this much. In GPT-2 that outweighs all the rest.
+        variance += states.square() @ (words * torch.finfo(anatomy.dtype).eps / 4).square().mean(0)
+    return math.sqrt(2 * variance.max()) * abs(unembedding.scale)
 
 
 def _in_float64(packed: PackedRun, probe: Tokens) -> Tensor:
