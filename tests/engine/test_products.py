@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 import torch
 
-from circuitcheck.engine import products as module
+from circuitcheck.engine import onednn
 from circuitcheck.engine.jobs import Case
-from circuitcheck.engine.products import gelu_of_product, lay_out, onednn_leads, product, products
+from circuitcheck.engine.onednn import leads as leads_here
+from circuitcheck.engine.products import gelu_of_product, product, products
 from circuitcheck.engine.scores import log_probabilities
 from circuitcheck.engine.tensors import distance, margins, matches
 from circuitcheck.engine.weights import Unembedding
@@ -18,7 +19,7 @@ from circuitcheck.prompts.tokens import Answers
 def routine(request, monkeypatch):
     if request.param and not torch.backends.mkldnn.is_available():
         pytest.skip("this torch has no oneDNN")
-    monkeypatch.setattr(module, "onednn_leads", lambda: request.param)
+    monkeypatch.setattr(onednn, "leads", lambda: request.param)
     torch.manual_seed(0)
 
 
@@ -26,7 +27,7 @@ def routine(request, monkeypatch):
 @pytest.mark.parametrize("copied", [False, True])
 def test_values_and_gradients(layout, copied):
     weight, bias, x = layout(torch.randn(600, 256)), torch.randn(300), torch.randn(2, 7, 256, requires_grad=True)
-    found = product(x, weight, bias, lay_out(weight) if copied else None)
+    found = product(x, weight, bias, onednn.lay_out(weight) if copied else None)
     assert matches(found.detach(), (x.detach().double() @ weight.double().T + bias).float())
     (gradient,) = torch.autograd.grad(found, x, back := torch.randn_like(found))
     assert matches(gradient, (back.double() @ weight.double()).float())
@@ -39,7 +40,7 @@ def test_values_and_gradients(layout, copied):
 def test_which_processors_get_onednn(maker, vectors, leads, monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"cpu_name": f"{maker} processor"})
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
-    assert onednn_leads.__wrapped__() == leads
+    assert leads_here.__wrapped__() == leads
 
 
 @pytest.mark.parametrize("gradients", [False, True])
@@ -47,7 +48,7 @@ def test_which_processors_get_onednn(maker, vectors, leads, monkeypatch):
 def test_gelu(scale, gradients):
     weight, bias, x = torch.randn(300, 256) * scale, torch.randn(300), torch.randn(2, 7, 256, requires_grad=gradients)
     exact = torch.nn.functional.gelu(x.detach().double() @ weight.double().T + bias, approximate="tanh")
-    found = gelu_of_product(x, weight, bias, lay_out(weight))
+    found = gelu_of_product(x, weight, bias, onednn.lay_out(weight))
     assert found.requires_grad == gradients
     assert distance(found.detach(), exact) < 2e-6
 

@@ -11,12 +11,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import circuitcheck as cc
-from circuitcheck.engine import edited, readings
+from circuitcheck.engine import edited, onednn, readings
 from circuitcheck.engine.packed import forward
 from circuitcheck.engine.packed.pairs import Pairs
 from circuitcheck.engine.packed.tiles import Tiles
 from circuitcheck.engine.packed.tree import Tree, elsewhere
-from circuitcheck.engine.products import onednn_leads
 from circuitcheck.measures.predictions import measure_each
 
 HEADS = [f"L{layer}H{head}" for layer in range(3) for head in range(4)]
@@ -148,11 +147,12 @@ def test_torchs_notice_about_sparse_tensors_does_not_reach_the_user():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr == b""
 
 
-@pytest.mark.skipif(sys.platform != "linux" or not onednn_leads(), reason="oneDNN does not serve here")
+@pytest.mark.skipif(sys.platform != "linux" or not onednn.leads(), reason="oneDNN does not serve here")
 def test_memory_does_not_grow_with_the_number_of_batch_sizes():
     code = """
 import psutil, torch
-from circuitcheck.engine.products import lay_out, product
+from circuitcheck.engine.onednn import lay_out
+from circuitcheck.engine.products import product
 x, weight = torch.ones(900, 768), torch.ones(256, 768)
 laid_out, sizes = lay_out(weight), []
 for rows in range(900, 0, -1):

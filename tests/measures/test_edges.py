@@ -310,6 +310,6 @@ def test_onednn_gives_the_same(tiny_folder, few, kind, monkeypatch):
         return np.concatenate([each.values.ravel() for each in found])
 
     usual = values()
-    for name, value in [("_FEWEST_WEIGHTS", 0), ("_FEWEST_STEPS", 0), ("onednn_leads", lambda: True)]:
-        monkeypatch.setattr(f"circuitcheck.engine.products.{name}", value)
+    for name, value in [("onednn._FEWEST_WEIGHTS", 0), ("products._FEWEST_STEPS", 0), ("onednn.leads", lambda: True)]:
+        monkeypatch.setattr(f"circuitcheck.engine.{name}", value)
     assert_close(values(), usual)

@@ -1,7 +1,6 @@
 """The matrix product that nearly all the time goes to, by the quickest exact routine that this machine has."""
 
 import math
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -12,22 +11,21 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from circuitcheck.engine import onednn
 lazy from circuitcheck.engine.tensor_cores import split_product
 
 # Below this, setting up oneDNN's routine for a new shape costs more than it saves.
-_FEWEST_WEIGHTS = 2**16
 _FEWEST_STEPS = 2**21
 # Below these, splitting the weight costs more than it saves, or starting three kernels from Python does.
 _FEWEST_SPLIT_ROWS = 512
 _FEWEST_SPLIT_STEPS = 2**32
 _CUBLAS_ERROR = 5e-7
-_USUAL_ROWS = 1024
 _CACHED_FLOATS = 2**18
 _GELU_SCALE = 2 * math.sqrt(2 / math.pi)
 
 
 def product(x: Tensor, weight: Tensor, bias: Tensor | None = None, laid_out: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias`. The weight gets no gradient. `laid_out` is from `lay_out`."""
+    """`x @ weight.T + bias`. The weight gets no gradient. `laid_out` is from `onednn.lay_out`."""
     if not (routine := _routine_for(x, weight)):
         return functional.linear(x, weight, bias)
     ready = weight if laid_out is None else laid_out
@@ -51,41 +49,18 @@ def gelu_of_product(x: Tensor, weight: Tensor, bias: Tensor | None, laid_out: Te
 
 def products(x: Tensor, weights: Tensor, which: Sequence[int], out: Tensor | None = None) -> Tensor:
     """[i, row, out]: each `x[i] @ weights[which[i]].T`, as for heads that have an input of their own."""
-    if suits_onednn(weights) and weights[0].numel() * x.shape[1] >= _FEWEST_STEPS:
-        each = [_by_onednn(own, weights[index], None) for own, index in zip(x, which, strict=True)]
+    if onednn.suits(weights) and weights[0].numel() * x.shape[1] >= _FEWEST_STEPS:
+        each = [onednn.product(own, weights[index], None) for own, index in zip(x, which, strict=True)]
         return torch.stack(each, out=out)
     if list(which) != list(range(len(weights))):
         weights = weights[torch.tensor(which).to(weights.device, non_blocking=True)]
     return torch.bmm(x, weights.mT, out=out)
 
 
-def lay_out(weight: Tensor) -> Tensor | None:
-    """A copy in the order that oneDNN reads, if it serves. Without one, each product reorders the weight anew."""
-    return torch.ops.mkldnn._reorder_linear_weight(_dense(weight), _USUAL_ROWS) if suits_onednn(weight) else None
-
-
-@cache
-def onednn_leads() -> bool:
-    """MKL, torch's default, keeps its AVX-512 routines for Intel's processors. A rule, as timing varies by run."""
-    name = torch.cpu.get_capabilities().get("cpu_name", "")
-    has_routine = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return has_routine and name.startswith("AMD") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-
-
-if onednn_leads():
-    # oneDNN and torch each keep the code for their last 1,024 shapes, up to 500 MB. A pass needs far fewer.
-    for _name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
-        os.environ.setdefault(_name, "128")
-
-
-def suits_onednn(weight: Tensor) -> bool:
-    return weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= _FEWEST_WEIGHTS and onednn_leads()
-
-
 def quicker_routine(weight: Tensor, rows: int) -> Callable[..., Tensor] | None:
     """Than torch's default, for so many rows of input."""
     if not weight.is_cuda:
-        return _by_onednn if suits_onednn(weight) else None
+        return onednn.product if onednn.suits(weight) else None
     is_large = rows >= _FEWEST_SPLIT_ROWS and rows * weight.numel() >= _FEWEST_SPLIT_STEPS
     is_float32 = weight.dtype == torch.float32 and torch.backends.cuda.matmul.fp32_precision != "tf32"
     return split_product if is_large and is_float32 and tensor_cores_lead(weight.device) else None
@@ -116,17 +91,6 @@ def _fault_of_split(device: torch.device) -> str:
 
 def _routine_for(x: Tensor, weight: Tensor) -> Callable[..., Tensor] | None:
     return quicker_routine(weight, x.numel() // x.shape[-1]) if x.dtype == weight.dtype and x.numel() else None
-
-
-def _dense(weight: Tensor) -> Tensor:
-    """oneDNN reads a matrix in either order, but is very slow on a slice of one, as GPT-2's queries are."""
-    return weight if weight.is_mkldnn else weight.T.contiguous().T if weight.stride(0) == 1 else weight.contiguous()
-
-
-def _by_onednn(x: Tensor, weight: Tensor, bias: Tensor | None, gelu: bool = False) -> Tensor:
-    bias = None if bias is None else bias.contiguous()
-    then: tuple[Any, ...] = ("gelu", [], "tanh") if gelu else ("none", [], "")
-    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), _dense(weight), bias, *then)
 
 
 class _Differentiable(torch.autograd.Function):

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 from transformers.pytorch_utils import Conv1D
 
-from circuitcheck.engine.products import gelu_of_product, lay_out, product, products, suits_onednn
+from circuitcheck.engine import onednn
+from circuitcheck.engine.products import gelu_of_product, product, products
 from circuitcheck.engine.tensors import capped, matches, widened
 
 _WORDS_AT_ONCE = 2048
@@ -71,7 +72,7 @@ class Linear:
 
     @cached_property
     def _laid_out(self) -> Tensor | None:
-        return lay_out(self.weight) if self.keeps_copy else None
+        return onednn.lay_out(self.weight) if self.keeps_copy else None
 
 
 @dataclass(frozen=True)
@@ -83,7 +84,7 @@ class Unembedding(Linear):
     def logits(self, states: Tensor) -> Tensor:
         """In float32 at least. Some words at a time if they must be widened, or go to MKL, which is slow on so many."""
         weight = self.weight
-        if weight.element_size() > 2 and (suits_onednn(weight) or not weight.is_cpu):
+        if weight.element_size() > 2 and (onednn.suits(weight) or not weight.is_cpu):
             return self.finish(self(states))
         found = torch.cat([widened(states) @ widened(words).T for words in weight.split(_WORDS_AT_ONCE)], -1)
         return self.finish(found if self.bias is None else found.add_(self.bias))
