@@ -26,11 +26,11 @@ class Tf32Kernels(TorchDispatchMode):
         return op(*args, **kwargs or {})
 
 
-class AnotherSoftmax(TorchDispatchMode):
-    """As right as torch's, in the precision that it is asked for, but with other last bits."""
+class OtherLastBits(TorchDispatchMode):
+    """Steps that are as right as torch's, in the precision that they are asked for."""
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        if op is aten._softmax.default:
+        if op in (aten._softmax.default, aten.cos.default, aten.sin.default):
             return op(args[0].double(), *args[1:]).to(args[0].dtype)
         return op(*args, **kwargs or {})
 
@@ -68,9 +68,10 @@ def test_under_tf32_logits_are_still_read_in_float32(tiny_folder, mixed):
     assert all(cc.measure(model, mixed, lambda logits, _: torch.backends.mkldnn.matmul.fp32_precision == "ieee"))
 
 
-def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folder, mixed):
-    here, elsewhere = (cc.load_model(tiny_folder("bloom"), device="cpu", precision="float64") for _ in range(2))
-    with AnotherSoftmax():
+@pytest.mark.parametrize("kind", ["bloom", "neox"])
+def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folder, mixed, kind):
+    here, elsewhere = (cc.load_model(tiny_folder(kind), device="cpu", precision="float64") for _ in range(2))
+    with OtherLastBits():
         theirs = logit_diffs(elsewhere, mixed)
     error = abs(logit_diffs(here, mixed) - theirs).max()
     assert error < here.rounding < 100 * error

@@ -30,7 +30,8 @@ _KEPT_IN_FLOAT32 = {"softmax", "rsqrt", "cos", "sin"}
 def logit_rounding(hooked: HookedRun, packed: PackedRun | None, probe: Tokens, precision: str) -> float:
     """A bound on how far rounding moves a difference of two logits, in either run."""
     anatomy, spreads = hooked.anatomy, []
-    if packed is None or precision == "tf32":
+    # In these two, a step can round in a way that the packed run's float64 does not show.
+    if packed is None or precision in ("tf32", "float64"):
         plain = hooked.record([probe], {anatomy.state}).values[anatomy.state][0]
         spreads += [_spread(anatomy, plain, _jittered(hooked, probe, _Coarsest(precision)))]
     if packed:
