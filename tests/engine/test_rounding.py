@@ -68,7 +68,7 @@ def test_under_tf32_logits_are_still_read_in_float32(tiny_folder, mixed):
     assert all(cc.measure(model, mixed, lambda logits, _: torch.backends.mkldnn.matmul.fp32_precision == "ieee"))
 
 
-@pytest.mark.parametrize("kind", ["bloom", "neox"])
+@pytest.mark.parametrize("kind", ["bloom", "neox", "mixtral"])
 def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folder, mixed, kind):
     here, elsewhere = (cc.load_model(tiny_folder(kind), device="cpu", precision="float64") for _ in range(2))
     with OtherLastBits():

@@ -80,6 +80,8 @@ def _placed(request: Request) -> sources.Source:
         return source
     for parameter in model.parameters():  # Not `model.to(dtype)`, which would round the rotary frequencies too.
         parameter.data, parameter.grad = parameter.data.to(dtype), None
+    if dtype == torch.float64:
+        model.set_experts_implementation("eager")  # torch's grouped product has no float64.
     if device:
         model.to(device)
     return source
