@@ -11,6 +11,7 @@ from circuitcheck.prompts.tokens import Tokens
 
 PROBE = "When the old ferry reached the island in 1912, Ruth told her brother that the keys to the house were"
 # Pythia rounds the most of the models tried. What passes here is added to the allowance for rounding.
+# TF32 is off while runs are compared.
 TOLERANCE = {"float32": 2e-3, "float64": 2e-3, "tf32": 2e-3, "float16": 0.1, "bfloat16": 0.75}
 
 
