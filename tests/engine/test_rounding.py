@@ -1,7 +1,5 @@
 """The allowance for rounding, against float64 and against kernels that round otherwise than this machine's."""
 
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -39,6 +37,15 @@ def logit_diffs(model, prompts):
     return np.array([cc.logit_diff(model, prompts, edit).values for edit in EDITS])
 
 
+def with_large_logits(precision):
+    """As in GPT-2, one large coordinate raises all logits alike, until the weights that read it are rounded."""
+    own = tiny_model("gpt2")
+    with torch.no_grad():
+        own.transformer.ln_f.bias[0] = 300
+        own.lm_head.weight[:, 0] = 3 + own.lm_head.weight[:, 0] / 100
+    return cc.load_model(own, tokenizer=tiny_tokenizer(), device="cpu", precision=precision)
+
+
 @pytest.fixture
 def dense_attention(monkeypatch):
     """As on a GPU."""
@@ -68,6 +75,14 @@ def test_under_tf32_logits_are_still_read_in_float32(tiny_folder, mixed):
     assert all(cc.measure(model, mixed, lambda logits, _: torch.backends.mkldnn.matmul.fp32_precision == "ieee"))
 
 
+def test_under_tf32_a_rise_of_all_logits_alike_does_not_spoil_edge_scores(mixed, dense_attention):
+    exact, model = (with_large_logits(each) for each in ("float32", "tf32"))
+    truth = cc.score_edges(exact, mixed, metric="kl").values
+    with Tf32Kernels():
+        error = abs(cc.score_edges(model, mixed, metric="kl").values - truth).max()
+    assert 0 < error < 0.006 * abs(truth).max()
+
+
 @pytest.mark.parametrize("kind", ["bloom", "neox", "mixtral"])
 def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folder, mixed, kind):
     here, elsewhere = (cc.load_model(tiny_folder(kind), device="cpu", precision="float64") for _ in range(2))
@@ -79,14 +94,6 @@ def test_the_allowance_in_float64_covers_a_step_that_stays_in_float32(tiny_folde
 
 @pytest.mark.parametrize("precision", ["float16", "bfloat16"])
 def test_the_allowance_covers_what_loading_rounds_off_the_unembedding(mixed, precision):
-    """As in GPT-2, one large coordinate raises all logits alike, until the weights that read it are rounded."""
-    own = tiny_model("gpt2")
-    with torch.no_grad():
-        own.transformer.ln_f.bias[0] = 300
-        own.lm_head.weight[:, 0] = 3 + own.lm_head.weight[:, 0] / 100
-    exact, half = (
-        cc.load_model(copy.deepcopy(own), tokenizer=tiny_tokenizer(), device="cpu", precision=each)
-        for each in ("float64", precision)
-    )
+    exact, half = (with_large_logits(each) for each in ("float64", precision))
     error = abs(logit_diffs(half, mixed) - logit_diffs(exact, mixed)).max()
     assert error < half.rounding < 100 * error

@@ -47,22 +47,20 @@ class Runs:
         bridge, self._probe, self._precision = Bridge(model), probe, precision
         self._context = model.cfg.n_ctx
         self._agrees_past: dict[int, bool] = {}
-        device = model.unembed.original_component.weight.device
-        with matmul_precision(device, "float32"):
-            self.anatomy = replace(examine(bridge, probe, name, precision), unfolded=unfolded)
-        self.hooked = HookedRun(self.anatomy, bridge, Skipper(self.anatomy, bridge, probe))
         self.packed: PackedRun | None = None
         self.why_hooked = "that was asked for" if wanted == "hooked" else None
-        try:
-            packed = PackedRun(self.anatomy, read_network(model, self.anatomy))
-            if problem := self._disagreement(packed, probe):
-                raise Unpackable(f"in the packed run {problem}")
-            self.packed = packed
-        except Unpackable as reason:
-            if wanted == "packed":
-                raise ModelError(f"the packed run was asked for, but {reason}") from None
-            self.why_hooked = str(reason)
-        with matmul_precision(device, "float32"):
+        with matmul_precision(model.unembed.original_component.weight.device, "float32"):
+            self.anatomy = replace(examine(bridge, probe, name, precision), unfolded=unfolded)
+            self.hooked = HookedRun(self.anatomy, bridge, Skipper(self.anatomy, bridge, probe))
+            try:
+                packed = PackedRun(self.anatomy, read_network(model, self.anatomy))
+                if problem := self._disagreement(packed, probe):
+                    raise Unpackable(f"in the packed run {problem}")
+                self.packed = packed
+            except Unpackable as reason:
+                if wanted == "packed":
+                    raise ModelError(f"the packed run was asked for, but {reason}") from None
+                self.why_hooked = str(reason)
             self.rounding = logit_rounding(self.hooked, self.packed, probe, precision)
 
     def of(self, kind: type[Run]) -> Run:
