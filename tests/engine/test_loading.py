@@ -73,7 +73,7 @@ def test_an_adapter_counts(mixed, kind, targets, wrap):
     assert_close(cc.logit_diff(model, mixed, EDIT), ablated(plain, mixed))
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "qwen2"])
+@pytest.mark.parametrize("kind", ["gpt2", "qwen2", "mixtral"])
 def test_a_bridge_is_copied_too(tiny_folder, mixed, kind):
     own = TransformerBridge.boot_transformers(str(tiny_folder(kind)), device="cpu")
     before, saved = state(own), cc.load_model(tiny_folder(kind), device="cpu")
@@ -86,6 +86,22 @@ def test_a_bridge_is_copied_too(tiny_folder, mixed, kind):
     own.add_hook("blocks.0.attn.hook_z", lambda z, hook: z * 0)
     with pytest.raises(cc.ModelError, match="has a hook attached"):
         cc.load_model(own)
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("attn_only", [False, True])
+def test_a_model_that_transformer_lens_built_itself_is_run(mixed, attn_only, precision):
+    shape = {"n_layers": 2, "d_model": 32, "d_head": 8, "n_heads": 4, "n_ctx": 96, "d_vocab": len(tiny_tokenizer())}
+    own = TransformerBridge.boot_native(shape | {"act_fn": "gelu", "attn_only": attn_only, "seed": 0}, device="cpu")
+    model = cc.load_model(own, tokenizer=tiny_tokenizer(), precision=precision)
+    zero = ("blocks.0.attn.hook_z", lambda z, hook: z * torch.tensor([1, 0, 1, 1])[:, None])
+
+    def theirs(row):
+        tokens, (correct,), (incorrect,) = map(tiny_tokenizer().encode, (row.text, *row.correct, *row.incorrect))
+        logits = own.run_with_hooks(torch.tensor([tokens]), fwd_hooks=[zero])[0, -1]
+        return (logits[correct] - logits[incorrect]).item()
+
+    assert_close(cc.logit_diff(model, mixed, cc.ablate("L0H1", "zero")), list(map(theirs, mixed)))
 
 
 def test_a_bridge_with_processed_weights_gives_the_same_numbers(tiny_folder, tiny, tiny_oracle, mixed):

@@ -67,7 +67,7 @@ def from_name(
 
 
 def from_memory(given: Any, tokenizer: Any) -> Source:
-    is_bridge, inner = isinstance(given, TransformerBridge), _unwrapped(given)
+    is_bridge, inner = isinstance(given, TransformerBridge), unwrapped(given)
     if not is_bridge and not isinstance(inner, PreTrainedModel):
         raise ModelError(
             "expected a name on the hub, a folder, a transformers or PEFT model, or a TransformerLens bridge; "
@@ -91,7 +91,7 @@ def from_memory(given: Any, tokenizer: Any) -> Source:
 
 def architecture_of(name: str, given: Any) -> str:
     """Its class as TransformerLens knows it."""
-    model = _unwrapped(given)
+    model = unwrapped(given)
     known = [each.__name__ for each in type(model).__mro__ if each.__name__ in SUPPORTED_ARCHITECTURES]
     if model.get_output_embeddings() is None:
         raise ModelError(f"{name} has no language-model head; load it with AutoModelForCausalLM")
@@ -102,7 +102,7 @@ def architecture_of(name: str, given: Any) -> str:
     return known[0]
 
 
-def _unwrapped(model: Any) -> Any:
+def unwrapped(model: Any) -> Any:
     """The transformers model inside a bridge or a PEFT model."""
     if isinstance(model, TransformerBridge):
         return model.original_model

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from transformer_lens.model_bridge import TransformerBridge
 from transformer_lens.model_bridge.sources import build_bridge_from_module
+from transformers import PreTrainedModel
 
 from circuitcheck.core.errors import ModelError
 from circuitcheck.engine.devices import DTYPES, choose_device, matmul_precision
@@ -74,14 +75,14 @@ def _placed(request: Request) -> sources.Source:
         )
     if device and getattr(model, "hf_device_map", None) and len({each.device for each in model.parameters()}) > 1:
         raise ModelError(f"{source.name} is spread over several devices already; leave out device=")
+    if dtype == torch.float64 and isinstance(inner := sources.unwrapped(model), PreTrainedModel):
+        inner.set_experts_implementation("eager")  # torch's grouped product has no float64.
     if isinstance(model, TransformerBridge):
         for target in filter(None, (dtype, device)):
             model.to(target, print_details=False)
         return source
     for parameter in model.parameters():  # Not `model.to(dtype)`, which would round the rotary frequencies too.
         parameter.data, parameter.grad = parameter.data.to(dtype), None
-    if dtype == torch.float64:
-        model.set_experts_implementation("eager")  # torch's grouped product has no float64.
     if device:
         model.to(device)
     return source
