@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close
+from helpers import assert_close, tiny_tokenizer
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,7 +14,9 @@ import circuitcheck as cc
 from circuitcheck.engine import devices, means, schedule
 from circuitcheck.engine.hooked.run import HookedRun
 from circuitcheck.engine.packed import memory, unedited
+from circuitcheck.engine.packed.attention import Attention
 from circuitcheck.engine.packed.network import Layer
+from circuitcheck.engine.packed.run import PackedRun
 from fixtures.prompt_sets import prompt_set
 
 SEQUENCES = st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=7).map(tuple), min_size=1, max_size=5)
@@ -174,3 +176,76 @@ def test_a_set_that_is_too_large_to_keep_pushes_nothing_out(tiny_folder, mixed, 
     layers_run.clear()
     cc.activations(model, mixed.take([0]), "L1RESID", at="last")
     assert not layers_run
+
+
+@pytest.mark.parametrize("rows", [0, 1000], ids=["forgotten", "kept"])
+@pytest.mark.parametrize(
+    ("edit", "own", "donors"),
+    [
+        (cc.only("L1H1", "corrupt"), 1, 3),
+        (cc.ablate("L0H1", "corrupt"), 1, 1),
+        (cc.ablate("L1RESID", "corrupt"), 1, 1),
+        (cc.only("L0H1->L2H0.v L2H0->logits", "corrupt"), 0, 3),
+    ],
+    ids=str,
+)
+def test_a_row_goes_only_through_the_layers_that_are_read(
+    tiny_folder, layers_run, monkeypatch, rows, edit, own, donors
+):
+    """Prompt and twin share two rows, whose keys every layer reads, and each has three more."""
+    monkeypatch.setattr(memory, "_MOST_ROWS", rows)
+    model = cc.load_model(tiny_folder("gpt2"), device="cpu")
+    row = {"prompt": "Ann saw the dog", "corrupted": "Ann Tom the dog", "correct": "she", "incorrect": "he"}
+    layers_run.clear()
+    cc.logit_diff(model, cc.load_prompts([row]), edit)
+    assert sum(layers_run) == 2 * 3 + 3 * own + 3 * donors
+
+
+FROM_DONORS = [
+    cc.only("L1H1", "resample"),
+    cc.ablate("L0H1 L2MLP", "corrupt"),
+    cc.ablate("L1H0", "mean", at="last"),
+    cc.ablate("L0RESID", "corrupt", at="object"),
+    cc.ablate(cc.Direction("L0MLP L2RESID", np.arange(32.0)), "corrupt", at="last"),
+    cc.patch("L0H0.pattern L2H1.pattern", at="last"),
+    cc.patch("L0H2", to="L2H1.k"),
+    cc.patch("L1H3.v"),
+]
+
+
+@pytest.fixture(scope="module")
+def on_both_runs(tiny_folder):
+    return [cc.load_model(tiny_folder("gpt2"), device="cpu", run=run) for run in ("packed", "hooked")]
+
+
+@given(
+    history=st.lists(
+        st.tuples(st.sampled_from(FROM_DONORS), st.sets(st.integers(0, 9), min_size=4)), min_size=1, max_size=4
+    ),
+    rows=st.sampled_from([0, 1000]),
+    bos=st.booleans(),
+    is_sparse=st.booleans(),
+)
+def test_what_a_row_was_not_run_for_is_never_read(on_both_runs, mixed, history, rows, bos, is_sparse):
+    model, hooked = on_both_runs
+    model._schedulers.clear()
+    model.store._memory.clear()
+    with (
+        mock.patch.object(PackedRun, "remembering", return_value=with_room_for(model, rows)),
+        mock.patch.object(Attention, "_is_sparse", is_sparse),
+    ):
+        for edit, chosen in history:
+            prompts = cc.drop_unpatchable(model, mixed.with_bos(bos)).take(sorted(chosen))
+            assert_close(cc.logit_diff(model, prompts, edit), cc.logit_diff(hooked, prompts, edit))
+
+
+def test_an_edit_along_a_direction_takes_nothing_from_an_unrun_row(on_both_runs):
+    """Tokens that are not edited are given the first recorded row, which here is no donor's."""
+    model, hooked = on_both_runs
+    first, second = sorted(["Ann", "Tom"], key=tiny_tokenizer().encode)
+    row = {"prompt": f"{first} saw", "corrupted": f"{second} saw", "correct": "she", "incorrect": "he"}
+    prompts = cc.load_prompts([row], bos=False)
+    edit = cc.ablate(cc.Direction("L0MLP L2RESID", np.arange(32.0)), "corrupt", at="first")
+    model._schedulers.clear()
+    with mock.patch.object(PackedRun, "remembering", return_value=with_room_for(model, 1000)):
+        assert_close(cc.logit_diff(model, prompts, edit), cc.logit_diff(hooked, prompts, edit))

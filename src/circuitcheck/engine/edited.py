@@ -82,9 +82,11 @@ def _add_batch(
         return len(rerun.sources) * plan.n_branches * (run.anatomy.n_layers + 1 - plan.start)
 
     narrowed = {slots: [_with_only(case, slots) for case in cases] for slots in plans}
-    for slots, some in narrowed.items():
-        sites |= run.needed_to_resume(some, {plan.start for plan in plans[slots]})
-    unedited, paths = space.unedited(cases, sites)
+    starts = {slots: {plan.start for plan in some} for slots, some in plans.items()}
+    to_resume = [need for slots, some in narrowed.items() for need in run.needed_to_resume(some, starts[slots])]
+    # The prompts' own values serve as a path's senders, and as the heads of the layer that a pass starts at.
+    latest = max(map(max, starts.values()))
+    unedited, paths = space.unedited(cases, {site for site in sites if site[1] <= latest}, sites, to_resume)
     for slots, some in narrowed.items():
         rerun = run.rerun(some, job, [sources_of(case, paths, means) for case in some], unedited)
         fills = Fills(run.anatomy, job, rerun.sources, unedited.values, means)

@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby, pairwise
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol
 
 import numpy as np
 from torch import Tensor
@@ -21,6 +21,14 @@ from circuitcheck.prompts.tokens import Tokens
 
 Sources = list[tuple[int, ...]]
 """For each position of a case: its own row in a recording, then the row that each slot takes its value from."""
+
+
+class Need(NamedTuple):
+    """Some sites that will be read, and at whose tokens."""
+
+    sites: set[Site]
+    sequences: Collection[Tokens]
+    """Recorded ones, or their beginnings."""
 
 
 @dataclass(frozen=True)
@@ -78,15 +86,20 @@ class Run(ABC):
         """The same for one variant's edited pass."""
 
     @abstractmethod
-    def record(self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False) -> Recording:
-        """Run no further than the sites need. With `gradients` no rows are shared, and autograd follows the pass."""
+    def record(
+        self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False, needs: Sequence[Need] = ()
+    ) -> Recording:
+        """Run no further than the sites need. With `gradients` no rows are shared, and autograd follows the pass.
+
+        If `needs` are given, what they do not ask for may be left unrun, and hold anything, even NaN.
+        """
 
     @abstractmethod
     def record_last(self, sequences: Sequence[Tokens], sites: Collection[Site]) -> dict[Site, Tensor]:
         """For one batch, [sequence, width] at the last token. A pattern is [token, head], sequence after sequence."""
 
     @abstractmethod
-    def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> set[Site]:
+    def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> list[Need]:
         """What `rerun` must find in the recording, to start at these layers."""
 
     @abstractmethod
@@ -108,10 +121,14 @@ class Workspace:
     advance: Callable[[int], object] = bool
     """Told how many more prompts are done."""
 
-    def unedited(self, cases: Sequence[Case], sites: Collection[Site]) -> tuple[Recording, dict[Tokens, list[int]]]:
-        """Of the cases and their donors, and each one's rows."""
-        sequences = sorted({tokens for case in cases for tokens in case.sequences})
-        found = self.run.record(sequences, sites)
+    def unedited(
+        self, cases: Sequence[Case], ours: set[Site], theirs: set[Site], to_resume: Sequence[Need]
+    ) -> tuple[Recording, dict[Tokens, list[int]]]:
+        """`ours` of the cases and `theirs` of their donors, and each one's rows."""
+        donors = {tokens for case in cases for tokens in case.sequences[1:]}
+        needs = [Need(ours, [case.tokens for case in cases]), Need(theirs, donors), *to_resume]
+        sequences = sorted(donors.union(case.tokens for case in cases))
+        found = self.run.record(sequences, {site for need in needs for site in need.sites}, needs=needs)
         return found, dict(zip(sequences, found.paths, strict=True))
 
     def batches(self, sequences: Sequence[Tokens], weights: Sequence[float] | None = None) -> Iterator[slice]:

@@ -16,7 +16,7 @@ from circuitcheck.engine.hooked.rerun import HookedRerun
 from circuitcheck.engine.hooked.rows import as_activation, as_rows, patterns_as_rows
 from circuitcheck.engine.hooked.skipping import Skipper
 from circuitcheck.engine.jobs import Case, Job, Site
-from circuitcheck.engine.run import Recording, Rerun, Run, Sources
+from circuitcheck.engine.run import Need, Recording, Rerun, Run, Sources
 from circuitcheck.engine.store import Kept
 from circuitcheck.engine.tensors import at_initialisation, copied
 from circuitcheck.prompts.tokens import Tokens
@@ -46,7 +46,9 @@ class HookedRun(Run):
     def rows_rerun(self, cases: Sequence[Case]) -> list[int]:
         return [len(case.tokens) for case in cases]
 
-    def record(self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False) -> Recording:
+    def record(
+        self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False, needs: Sequence[Need] = ()
+    ) -> Recording:
         record = partial(self._record, sequences, sites, gradients)
         return record() if gradients else self.recordings.once((sequences, sorted(sites)), record)
 
@@ -77,8 +79,9 @@ class HookedRun(Run):
 
         return self._watch(sequences, sites, at_last)
 
-    def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> set[Site]:
-        return {("resid", start) for start in starts if self.skipper.first_layer(start)}
+    def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> list[Need]:
+        streams = {("resid", start) for start in starts if self.skipper.first_layer(start)}
+        return [Need(streams, [case.tokens for case in cases])]
 
     def rerun(self, cases: Sequence[Case], job: Job, sources: Sequence[Sources], unedited: Recording) -> Rerun:
         return HookedRerun(self.anatomy, self.bridge, self.skipper, cases, job, np.concatenate(sources))

@@ -38,7 +38,7 @@ def edge_effects(
     anatomy, sizes = run.anatomy, [run.rows_rerun([case])[0] for case in cases]
     costs = np.multiply(sizes, max(anatomy.n_layers * anatomy.widths[anatomy.state] / _SAVED_PER_ROW, 1)).tolist()
     for some in space.batches([case.tokens for case in cases], costs):
-        batch = Batch.of(space, cases[some], job, Means(), {anatomy.state}, share=False)
+        batch = Batch.of(space, cases[some], job, Means(), {anatomy.state, *job.writers}, share=False)
         gradients = _Gradients(batch)
         # Products of few rows are slow, so a small batch takes several fractions in one pass.
         for together in split_evenly([1] * len(fractions), max(space.rows // sum(costs[some]), 1)):

@@ -55,9 +55,10 @@ class Batch:
         run = space.run
         assert isinstance(run, PackedRun)
         are_twins = all(each.donor and each.sources == each.positions for case in cases for each in case.placements)
+        theirs = job.sites("donor")
         if are_twins and any(variant.wiring and variant.wiring.spares for variant in job.variants):
-            sites = sites | {(kind, layer) for kind in HEAD_INPUTS for layer in range(run.anatomy.n_layers)}
-        unedited, paths = space.unedited(cases, sites | job.sites("donor") | run.needed_to_resume(cases, {0}))
+            theirs |= {(kind, layer) for kind in HEAD_INPUTS for layer in range(run.anatomy.n_layers)}
+        unedited, paths = space.unedited(cases, sites, theirs, run.needed_to_resume(cases, {0}))
         rerun = run.rerun(cases, job, [sources_of(case, paths, means) for case in cases], unedited, share)
         return cls(run, rerun.rows, Fills(run.anatomy, job, rerun.sources, unedited.values, means), are_twins)
 

@@ -37,7 +37,7 @@ class Known(Protocol):
 
 
 class Fresh:
-    """For a tree that is run whole and then forgotten. It holds the pass's own tensors, which gradients can reach."""
+    """For a tree that is run once and then forgotten. It holds the pass's own tensors, which gradients can reach."""
 
     def __init__(self, tree: Tree, sites: Collection[Site]) -> None:
         self.depths, self._sites = np.full(len(tree), NOT_RUN), sites
@@ -47,7 +47,7 @@ class Fresh:
         return self._values[site] if rows is None else self._values[site][:, rows]
 
     def write(self, site: Site, rows: Tensor, value: Tensor) -> None:
-        if site in self._sites:
+        if site in self._sites and site not in self._values:  # Rows that go further show their stream again.
             shape = (1, len(self.depths), value.shape[-1])
             self._values[site] = value if value.shape == shape else value.new_zeros(shape).index_copy_(1, rows, value)
 

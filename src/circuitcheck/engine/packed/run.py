@@ -21,7 +21,7 @@ from circuitcheck.engine.packed.memory import Fresh, Memory
 from circuitcheck.engine.packed.network import Network
 from circuitcheck.engine.packed.tree import Tree, elsewhere, new_tokens
 from circuitcheck.engine.packed.unedited import UneditedPass, made_from
-from circuitcheck.engine.run import Recording, Run, Sources
+from circuitcheck.engine.run import Need, Recording, Run, Sources
 from circuitcheck.engine.tensors import at_initialisation, map_tensors
 from circuitcheck.prompts.tokens import Tokens
 
@@ -54,11 +54,15 @@ class PackedRun(Run):
         added = new_tokens([case.tokens for case in cases])
         return [min(new, len(case.tokens) - _first_change(case)) for new, case in zip(added, cases, strict=True)]
 
-    def record(self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False) -> Recording:
+    def record(
+        self, sequences: Sequence[Tokens], sites: Collection[Site], gradients: bool = False, needs: Sequence[Need] = ()
+    ) -> Recording:
         tree = Tree()
         paths = [tree.add(tokens, share=not gradients) for tokens in sequences]
-        with self._unedited(tree, sites, gradients) as unedited:
-            unedited.deepen(max(layer if kind in ("input", "resid", "state") else layer + 1 for kind, layer in sites))
+        stops = _stops(tree, needs) if needs else np.full(len(tree), _depth(sites))
+        resumed = [("resid", stop) for stop in np.unique(stops).tolist()[:-1]]
+        with self._unedited(tree, [*sites, *resumed], gradients) as unedited:
+            unedited.deepen(stops)
             return Recording({site: unedited.read(site) for site in sites}, paths)
 
     def record_last(self, sequences: Sequence[Tokens], sites: Collection[Site]) -> dict[Site, Tensor]:
@@ -74,7 +78,7 @@ class PackedRun(Run):
             return patterns(self.network.layers[layer], queries[0], keys[0])
 
         with self._unedited(tree, sites) as unedited:
-            unedited.deepen(self.anatomy.n_layers, np.unique(ends))
+            unedited.deepen(np.full(len(tree), self.anatomy.n_layers), np.unique(ends))
             return {site: at_last(*site) for site in sites}
 
     @contextmanager
@@ -83,9 +87,13 @@ class PackedRun(Run):
         with memory.lend(tree, needed) if memory else nullcontext(Fresh(tree, needed)) as known:
             yield UneditedPass(self.anatomy, self.network, self.noise, tree, known, gradients)
 
-    def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> set[Site]:
-        layers = range(min(starts), self.anatomy.n_layers) if any(map(_first_change, cases)) else ()
-        return {("resid", start) for start in starts} | {(kind, layer) for kind in ATTENDED for layer in layers}
+    def needed_to_resume(self, cases: Sequence[Case], starts: set[int]) -> list[Need]:
+        prefixes = {case.tokens[:first] for case in cases if (first := _first_change(case))}
+        layers = range(min(starts), self.anatomy.n_layers) if prefixes else ()
+        return [
+            Need({("resid", start) for start in starts}, [case.tokens for case in cases]),
+            Need({(kind, layer) for kind in ATTENDED for layer in layers}, prefixes),
+        ]
 
     def rerun(
         self, cases: Sequence[Case], job: Job, sources: Sequence[Sources], unedited: Recording, share: bool = True
@@ -157,6 +165,19 @@ class _PackedRerun:
 
         x = forward(self.network, self.rows, unedited(("resid", start)), tap, start, patterns=patterns, heard=heard)
         return self.network.final_norm(x)
+
+
+def _depth(sites: Collection[Site]) -> int:
+    """How many layers must be run to reach them all."""
+    return max((layer if kind in ("input", "resid", "state") else layer + 1 for kind, layer in sites), default=0)
+
+
+def _stops(tree: Tree, needs: Sequence[Need]) -> np.ndarray:
+    """How many layers each row must go through."""
+    stops = np.zeros(len(tree), int)
+    for need in sorted((need for need in needs if _depth(need.sites)), key=lambda need: _depth(need.sites)):
+        stops[[row for tokens in need.sequences for row in tree.add(tokens)]] = _depth(need.sites)
+    return stops
 
 
 def _first_change(case: Case) -> int:

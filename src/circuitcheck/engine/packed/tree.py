@@ -56,14 +56,14 @@ class Tree:
         self._paths += path
         return path
 
-    def only(self, chosen: np.ndarray) -> Tree:
-        """The rows where `chosen` is true, to be run and not added to. The others are elsewhere, in their order."""
+    def only(self, chosen: np.ndarray, kept: np.ndarray) -> Tree:
+        """The `chosen` rows, to be run and not added to. Any other that they follow is among those `kept` elsewhere."""
         if chosen.all():
             return self
         some, rows = Tree(), np.flatnonzero(chosen).tolist()
         some.labels = [self.labels[row] for row in rows]
         some.positions, some._starts = (np.take(each, rows).tolist() for each in (self.positions, self._starts))
-        some._paths = np.where(chosen, chosen.cumsum() - 1, elsewhere((~chosen).cumsum() - 1))[self._paths].tolist()
+        some._paths = np.where(chosen, chosen.cumsum() - 1, elsewhere(kept.cumsum() - 1))[self._paths].tolist()
         return some
 
     def visible(self, queries: Sequence[int], window: int | None) -> Visible:

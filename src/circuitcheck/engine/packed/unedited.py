@@ -39,12 +39,15 @@ class UneditedPass:
             return self.network.final_norm(values[0])
         return torch.cat(values, -1) if site[0] == "pattern" else values[0]
 
-    def deepen(self, stop: int, last: np.ndarray | None = None) -> None:
-        """Take every row through `stop` layers. With `last`, the others give the final one only keys and values."""
+    def deepen(self, stops: np.ndarray, last: np.ndarray | None = None) -> None:
+        """Take each row through so many layers. With `last`, the others give the final one only keys and values."""
         depths = self.known.depths
-        for start, end in pairwise(sorted({*depths[depths < stop].tolist(), stop})):
-            chosen = depths == start
-            if last is None or end < stop:
+        short = depths < stops
+        for start, end in pairwise(np.union1d(depths[short], stops[short]).tolist()):
+            chosen = (depths == start) & (stops > start)
+            if not chosen.any():
+                continue
+            if last is None or end < stops.max():
                 self._run(chosen, start, end)
                 depths[chosen] = end
             elif len(unfinished := last[chosen[last]]):
@@ -52,8 +55,9 @@ class UneditedPass:
                 depths[chosen], depths[unfinished] = end - 1, end
 
     def _run(self, chosen: np.ndarray, depth: int, stop: int, last: Sequence[int] = ()) -> None:
-        anatomy, known, some, start = self.anatomy, self.known, self.tree.only(chosen), max(depth, 0)
-        own, others = (anatomy.indices(np.flatnonzero(each)) for each in (chosen, ~chosen))
+        anatomy, known, start, ahead = self.anatomy, self.known, max(depth, 0), self.known.depths >= stop
+        some = self.tree.only(chosen, ahead)
+        own, others = (anatomy.indices(np.flatnonzero(each)) for each in (chosen, ahead))
         attended = [(kind, layer) for kind in ATTENDED for layer in range(start, stop) if len(others)]
         earlier = {site: known.read(site, others) for site in attended}
         rows = replace(Rows.of(anatomy, self.network, some, last), earlier=earlier)
