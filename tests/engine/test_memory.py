@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from helpers import assert_close, tiny_tokenizer
+from helpers import assert_close
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -178,7 +178,6 @@ def test_a_set_that_is_too_large_to_keep_pushes_nothing_out(tiny_folder, mixed, 
     assert not layers_run
 
 
-@pytest.mark.parametrize("rows", [0, 1000], ids=["forgotten", "kept"])
 @pytest.mark.parametrize(
     ("edit", "own", "donors"),
     [
@@ -189,11 +188,9 @@ def test_a_set_that_is_too_large_to_keep_pushes_nothing_out(tiny_folder, mixed, 
     ],
     ids=str,
 )
-def test_a_row_goes_only_through_the_layers_that_are_read(
-    tiny_folder, layers_run, monkeypatch, rows, edit, own, donors
-):
+def test_a_row_that_is_not_kept_stops_once_all_is_read(tiny_folder, layers_run, monkeypatch, edit, own, donors):
     """Prompt and twin share two rows, whose keys every layer reads, and each has three more."""
-    monkeypatch.setattr(memory, "_MOST_ROWS", rows)
+    monkeypatch.setattr(memory, "_MOST_ROWS", 0)
     model = cc.load_model(tiny_folder("gpt2"), device="cpu")
     row = {"prompt": "Ann saw the dog", "corrupted": "Ann Tom the dog", "correct": "she", "incorrect": "he"}
     layers_run.clear()
@@ -237,15 +234,3 @@ def test_what_a_row_was_not_run_for_is_never_read(on_both_runs, mixed, history, 
         for edit, chosen in history:
             prompts = cc.drop_unpatchable(model, mixed.with_bos(bos)).take(sorted(chosen))
             assert_close(cc.logit_diff(model, prompts, edit), cc.logit_diff(hooked, prompts, edit))
-
-
-def test_an_edit_along_a_direction_takes_nothing_from_an_unrun_row(on_both_runs):
-    """Tokens that are not edited are given the first recorded row, which here is no donor's."""
-    model, hooked = on_both_runs
-    first, second = sorted(["Ann", "Tom"], key=tiny_tokenizer().encode)
-    row = {"prompt": f"{first} saw", "corrupted": f"{second} saw", "correct": "she", "incorrect": "he"}
-    prompts = cc.load_prompts([row], bos=False)
-    edit = cc.ablate(cc.Direction("L0MLP L2RESID", np.arange(32.0)), "corrupt", at="first")
-    model._schedulers.clear()
-    with mock.patch.object(PackedRun, "remembering", return_value=with_room_for(model, 1000)):
-        assert_close(cc.logit_diff(model, prompts, edit), cc.logit_diff(hooked, prompts, edit))

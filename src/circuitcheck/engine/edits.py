@@ -152,7 +152,7 @@ class Editor:
         change = vectors = self.plan.vectors[site, slot]
         if self.fills.job.fills[slot] != "steer":
             change = (widened(self.fills(slot, site)[:, rows]) - widened(value)) @ vectors.mT @ vectors
-        return (value + change.where(self.fills.edited[slot, rows], 0)).to(value.dtype)
+        return (value + change * self.fills.edited[slot, rows]).to(value.dtype)
 
     def _filled(self, slot: int, site: Site, mask: Tensor, value: Tensor, rows: Tensor | slice) -> Tensor:
         return torch.where(mask & self.fills.edited[slot, rows], self.fills(slot, site)[:, rows], value)

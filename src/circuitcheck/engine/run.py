@@ -91,7 +91,7 @@ class Run(ABC):
     ) -> Recording:
         """Run no further than the sites need. With `gradients` no rows are shared, and autograd follows the pass.
 
-        If `needs` are given, what they do not ask for may be left unrun, and hold anything, even NaN.
+        If `needs` are given, what they do not ask for may be left unrun, as zeros.
         """
 
     @abstractmethod

@@ -59,10 +59,11 @@ class PackedRun(Run):
     ) -> Recording:
         tree = Tree()
         paths = [tree.add(tokens, share=not gradients) for tokens in sequences]
-        stops = _stops(tree, needs) if needs else np.full(len(tree), _depth(sites))
-        resumed = [("resid", stop) for stop in np.unique(stops).tolist()[:-1]]
+        resumed = [("resid", _depth(need.sites)) for need in needs]
         with self._unedited(tree, [*sites, *resumed], gradients) as unedited:
-            unedited.deepen(stops)
+            # Rows that are kept go on together: a later measurement would finish them in small, slow products.
+            stops_early = needs and isinstance(unedited.known, Fresh)
+            unedited.deepen(_stops(tree, needs) if stops_early else np.full(len(tree), _depth(sites)))
             return Recording({site: unedited.read(site) for site in sites}, paths)
 
     def record_last(self, sequences: Sequence[Tokens], sites: Collection[Site]) -> dict[Site, Tensor]:
