@@ -12,6 +12,7 @@ from torch import Tensor
 from circuitcheck.core.origins import Origin
 from circuitcheck.core.parts import Part
 from circuitcheck.engine import edited, readings
+from circuitcheck.engine.devices import matmul_precision
 from circuitcheck.engine.jobs import Case, Job
 from circuitcheck.engine.means import pool_means
 from circuitcheck.engine.packed.edge_gradients import edge_effects
@@ -47,7 +48,8 @@ class Executor:
                 states = self._edited_states(job, space, cases) if job else self._survey(space, cases).states[:, None]
             if score == "kl":
                 states = torch.cat([self._baseline_states(space, cases)[:, None], states], 1)
-            return scores_of(space.run.anatomy, states, cases, score, space.rows)
+            with matmul_precision(states.device, "float32"):  # TF32 would round large logits by whole units.
+                return scores_of(space.run.anatomy, states, cases, score, space.rows)
 
         is_keyed = isinstance(score, str) and not (job and job.has_hooks)
         request = digest(job and (job.variants, job.fills), score, lens) if is_keyed else None
@@ -98,7 +100,10 @@ class Executor:
 
         def compute(space: Workspace, cases: Sequence[Case]) -> Tensor:
             assert self.job
-            return edge_effects(space, cases, self.job, partial(objective, space.run.anatomy, metric), fractions)
+            in_float32 = matmul_precision(space.run.anatomy.device, "float32")
+            return edge_effects(
+                space, cases, self.job, partial(in_float32(objective), space.run.anatomy, metric), fractions
+            )
 
         return self._measure(("edge effects", metric, fractions), compute, cost=4 * len(fractions))
 

@@ -1,7 +1,4 @@
-"""From what the unembedding reads, [case, variant, d_model], to each case's and variant's score.
-
-In float32 even where the model runs in TF32, which would round large logits by whole units.
-"""
+"""From what the unembedding reads, [case, variant, d_model], to each case's and variant's score, in float32."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,7 +7,6 @@ import torch
 from torch import Tensor
 
 from circuitcheck.engine.anatomy import Anatomy
-from circuitcheck.engine.devices import matmul_precision
 from circuitcheck.engine.jobs import Case
 from circuitcheck.engine.tensors import widened
 from circuitcheck.prompts.tokens import Tokens
@@ -25,14 +21,13 @@ def scores_of(anatomy: Anatomy, states: Tensor, cases: Sequence[Case], score: st
     answers = max(len(side) for case in cases for side in case.answers)
     step = max(32 * rows // max(states.shape[1], answers) if score == "logit" else rows // 4 // states.shape[1], 1)
     chunks = [slice(at, at + step) for at in range(0, len(states), step)]
-    with matmul_precision(states.device, "float32"):
-        if isinstance(score, str):
-            return torch.cat([SCORES[score](anatomy, states[some], cases[some]) for some in chunks])
-        values = [
-            [score(logits, case) for logits in per_variant]
-            for some in chunks
-            for per_variant, case in zip(anatomy.unembedding.logits(states[some]), cases[some], strict=True)
-        ]
+    if isinstance(score, str):
+        return torch.cat([SCORES[score](anatomy, states[some], cases[some]) for some in chunks])
+    values = [
+        [score(logits, case) for logits in per_variant]
+        for some in chunks
+        for per_variant, case in zip(anatomy.unembedding.logits(states[some]), cases[some], strict=True)
+    ]
     return torch.tensor(values, dtype=torch.double)
 
 
@@ -90,12 +85,11 @@ def divergence(anatomy: Anatomy, states: Tensor, cases: Sequence[Case]) -> Tenso
 
 def objective(anatomy: Anatomy, metric: str, states: Tensor, intact: Tensor, cases: Sequence[Case]) -> Tensor:
     """A metric of one-token answers, in a form that has a gradient."""
-    with matmul_precision(states.device, "float32"):
-        if metric == "kl":
-            return divergence(anatomy, torch.cat([intact, states], 1), cases)
-        if metric == "logit":
-            return logit_difference(anatomy, states, cases)
-        correct, incorrect = probabilities(anatomy, states, cases).unbind(-1)
+    if metric == "kl":
+        return divergence(anatomy, torch.cat([intact, states], 1), cases)
+    if metric == "logit":
+        return logit_difference(anatomy, states, cases)
+    correct, incorrect = probabilities(anatomy, states, cases).unbind(-1)
     return correct - incorrect if metric == "probability" else correct.log()
 
 
